@@ -1,0 +1,29 @@
+// Source positions and errors. The first error of a compilation wins; later ones are its echoes.
+#pragma once
+
+#include "ir/text.h"
+
+typedef struct {
+  const char *path, *text;
+  size_t length;
+  bool builtin; // Errors in built-in sources are reported at the user's call.
+} Source;
+
+typedef struct {
+  const Source *source;
+  int line, offset, length;
+} Position;
+
+typedef struct {
+  Arena *arena;
+  const char *error;
+  bool bad_usage; // The command line is at fault, not a file.
+} Context;
+
+// Each records an error and returns false.
+bool fail_at(Context *context, Position where, const char *format, ...) PRINTF_LIKE(3);
+bool fail(Context *context, const char *format, ...) PRINTF_LIKE(2);
+bool fail_usage(Context *context, const char *format, ...) PRINTF_LIKE(2);
+
+// "model.ir:7", without folders, and safe inside a comment of any language that we emit.
+const char *position_brief(Arena *arena, Position where);

@@ -1,0 +1,138 @@
+#include "ir/graph.h"
+
+#include <string.h>
+
+#define IDENTITY_BYTES offsetof(Node, id)
+
+Graph *graph_new(Context *context, const char *name) {
+  Graph *graph = NEW(context->arena, Graph);
+  *graph = (Graph){.context = context, .arena = context->arena, .name = name};
+  return graph;
+}
+
+// Identity is compared as bytes, so padding and unused slots must be zero.
+static void copy_identity(Node *to, const Node *from) {
+  memset(to, 0, sizeof *to);
+  to->op = from->op;
+  to->dtype = from->dtype;
+  to->shape.rank = from->shape.rank;
+  memcpy(to->shape.dims, from->shape.dims, sizeof(Dim) * (size_t)from->shape.rank);
+  to->operand_count = from->operand_count;
+  memcpy(to->operands, from->operands, sizeof(Node *) * (size_t)from->operand_count);
+  memcpy(&to->attributes, &from->attributes, offsetof(Attributes, fast_accum) + sizeof(bool));
+}
+
+static bool is_magnitude(const Node *node) {
+  while (node->op == OP_TRANSPOSE || node->op == OP_RESHAPE)
+    node = node->operands[0];
+  return node->op == OP_ABS || node->amax;
+}
+
+Node *graph_intern(Graph *graph, const Node *prototype) {
+  Node key;
+  copy_identity(&key, prototype);
+  Node *node = table_find_bytes(&graph->interned, &key, IDENTITY_BYTES);
+  if (node)
+    return node;
+  node = memcpy(NEW(graph->arena, Node), &key, sizeof key);
+  node->id = graph->node_count++;
+  node->amax = node->op == OP_MAX && is_magnitude(node->operands[0]);
+  node->where = prototype->where;
+  node->name = prototype->name;
+  table_put_bytes(&graph->interned, graph->arena, node, IDENTITY_BYTES, node);
+  return node;
+}
+
+Node *graph_literal(Graph *graph, float value) {
+  return graph_intern(graph, &(Node){.op = OP_LITERAL, .dtype = DTYPE_F32, .attributes.literal = value});
+}
+
+Node *graph_add_input(Graph *graph, Port port, DType dtype, const Shape *shape, Position where) {
+  Node input = {.op = OP_INPUT, .dtype = dtype, .shape = *shape, .where = where, .name = port.name};
+  input.attributes.index = graph->inputs.count;
+  port.node = graph_intern(graph, &input);
+  PUSH(graph->arena, graph->inputs, port);
+  return port.node;
+}
+
+Node *graph_with_operands(Graph *graph, Node *node, Node *const *operands) {
+  size_t bytes = sizeof(Node *) * (size_t)node->operand_count;
+  if (!memcmp(node->operands, operands, bytes))
+    return node;
+  Node changed = *node;
+  memcpy(changed.operands, operands, bytes);
+  return graph_intern(graph, &changed);
+}
+
+NodeList graph_live_nodes(const Graph *graph, Arena *arena) {
+  NodeList live = {0}, stack = {0};
+  unsigned char *operands_visited = NEW_ARRAY(arena, unsigned char, graph->node_count);
+  bool *seen = NEW_ARRAY(arena, bool, graph->node_count);
+  for (int i = graph->outputs.count - 1; i >= 0; i--)
+    PUSH(arena, stack, graph->outputs.items[i].node);
+  while (stack.count) {
+    Node *node = stack.items[stack.count - 1];
+    if (operands_visited[node->id] < node->operand_count) {
+      Node *operand = node->operands[operands_visited[node->id]++];
+      PUSH(arena, stack, operand);
+      continue;
+    }
+    stack.count--;
+    if (!seen[node->id])
+      PUSH(arena, live, node);
+    seen[node->id] = true;
+  }
+  return live;
+}
+
+int *graph_count_uses(const Graph *graph, NodeList live, Arena *arena) {
+  int *uses = NEW_ARRAY(arena, int, graph->node_count);
+  EACH (node, live)
+    for (int i = 0; i < (*node)->operand_count; i++)
+      uses[(*node)->operands[i]->id]++;
+  EACH (output, graph->outputs)
+    uses[output->node->id]++;
+  return uses;
+}
+
+bool graph_rewrite(Graph *graph, Replace *replace, void *state) {
+  Arena scratch = arena_scratch(graph->arena);
+  NodeList live = graph_live_nodes(graph, &scratch);
+  Node **replaced = NEW_ARRAY(&scratch, Node *, graph->node_count);
+  bool ok = true;
+  for (int n = 0; ok && n < live.count; n++) {
+    Node *node = live.items[n], *operands[MAX_OPERANDS] = {0};
+    for (int i = 0; i < node->operand_count; i++)
+      operands[i] = replaced[node->operands[i]->id];
+    Node *result = replaced[node->id] = replace(state, graph_with_operands(graph, node, operands));
+    if (result && !result->name)
+      result->name = node->name;
+    ok = result;
+  }
+  for (int i = 0; ok && i < graph->outputs.count; i++)
+    graph->outputs.items[i].node = replaced[graph->outputs.items[i].node->id];
+  arena_release(&scratch);
+  return ok;
+}
+
+OpClass node_class(const Node *node) { return ops[node->op].class; }
+
+bool node_is_literal(const Node *node) { return node->op == OP_LITERAL || node->op == OP_SIZE; }
+
+bool node_is_reshape(const Node *node) {
+  const Shape *shape = &node->shape;
+  if (node->op == OP_TRANSPOSE)
+    return dim_is(shape->dims[shape->rank - 1], 1) || dim_is(shape->dims[shape->rank - 2], 1);
+  return node->op == OP_RESHAPE;
+}
+
+bool node_same_type(const Node *a, const Node *b) { return a->dtype == b->dtype && shape_equal(&a->shape, &b->shape); }
+
+Dim node_elements(const Node *node) { return shape_elements(&node->shape); }
+
+float node_fold_identity(const Node *node) { return node->amax ? 0 : ops[node->op].identity; }
+
+const char *node_type_text(const Graph *graph, const Node *node) {
+  return arena_format(graph->arena, "%s%s", dtypes[node->dtype].name,
+                      shape_text(graph->arena, &node->shape, &graph->open));
+}

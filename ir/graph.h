@@ -1,0 +1,84 @@
+// The graph. Nodes are immutable and interned, so equal computations are the same pointer. A pass builds new nodes
+// and repoints the outputs; whatever they no longer reach is dead.
+#pragma once
+
+#include "ir/diagnostic.h"
+#include "ir/dtype.h"
+#include "ir/op.h"
+#include "ir/shape.h"
+#include "ir/table.h"
+
+enum { MAX_OPERANDS = 6, MAX_NODES = 4 * 1000 * 1000 };
+
+typedef struct Node Node;
+
+typedef struct {
+  Dim size;      // size
+  int64_t start; // slice
+  float literal;
+  int index;     // input: its place in Graph.inputs
+  int axis;      // slice, concat
+  unsigned axes; // folds: a bit for each reduced axis
+  bool keepdims, saturate, fast_accum;
+} Attributes;
+
+struct Node {
+  Op op;
+  DType dtype;
+  Shape shape;
+  int operand_count;
+  Node *operands[MAX_OPERANDS];
+  Attributes attributes;
+  // The rest is no part of a node's identity.
+  int id;    // Greater than its operands' ids. Indexes side tables.
+  bool amax; // A max of absolute values: never negative, and 0 over nothing.
+  Position where;
+  const char *name; // A hint for readers; it need not be unique.
+};
+
+typedef LIST(Node *) NodeList;
+
+typedef struct {
+  const char *name;
+  Node *node;
+  bool constant;
+} Port;
+
+typedef struct {
+  Context *context;
+  Arena *arena;
+  const char *name;
+  OpenNames open;
+  LIST(Port) inputs, outputs;
+  Table interned;
+  int node_count;
+} Graph;
+
+Graph *graph_new(Context *context, const char *name);
+// The one node that equals `prototype`. The caller has checked its types: see op_apply.
+Node *graph_intern(Graph *graph, const Node *prototype);
+Node *graph_literal(Graph *graph, float value);
+Node *graph_add_input(Graph *graph, Port port, DType dtype, const Shape *shape, Position where);
+// `node` over other operands of the same types.
+Node *graph_with_operands(Graph *graph, Node *node, Node *const *operands);
+
+// The nodes that the outputs need, operands first.
+NodeList graph_live_nodes(const Graph *graph, Arena *arena);
+// How often the live nodes and the outputs use each node, by id.
+int *graph_count_uses(const Graph *graph, NodeList live, Arena *arena);
+
+// Rebuilds the graph from its inputs up. `replace` sees each node over its new operands, and returns it, another node
+// of the same type, or NULL after an error.
+typedef Node *Replace(void *state, Node *node);
+bool graph_rewrite(Graph *graph, Replace *replace, void *state);
+
+OpClass node_class(const Node *node);
+// A bare number, which takes the other operand's type.
+bool node_is_literal(const Node *node);
+// Whether it has its operand's elements in the same order: a reshape, or a transpose with an axis of size 1.
+bool node_is_reshape(const Node *node);
+bool node_same_type(const Node *a, const Node *b);
+Dim node_elements(const Node *node);
+float node_fold_identity(const Node *node);
+// "bf16[M, 4096]"
+const char *node_type_text(const Graph *graph, const Node *node);

@@ -1,0 +1,10 @@
+// Functions that run at compile time, so that library code can ask about types and shapes.
+#pragma once
+
+#include "ir/syntax.h"
+
+// The module at the root of all others: the ops and the intrinsics.
+Module *intrinsics_module(Context *context);
+
+// when(condition, a, b). The elaborator knows it, to evaluate only one of a and b.
+Native intrinsic_when;

@@ -1,0 +1,32 @@
+// A growing string, and small string helpers.
+#pragma once
+
+#include <stdbool.h>
+
+#include "ir/arena.h"
+
+typedef struct {
+  Arena *arena;
+  char *data;
+  size_t length, capacity;
+} Text;
+
+Text text_new(Arena *arena);
+void text_append(Text *text, const char *bytes, size_t length);
+void text_print(Text *text, const char *format, ...) PRINTF_LIKE(2);
+// Appends `item`, after `separator` unless the text is empty.
+void text_join(Text *text, const char *separator, const char *item);
+
+bool text_equal(const char *a, const char *b);
+// The shortest decimal that reads back as `value`. It always holds a point or an exponent.
+const char *text_from_float(Arena *arena, float value);
+
+// Tracks the candidate nearest to a misspelt name.
+typedef struct {
+  const char *misspelt, *best;
+  int distance;
+} Suggestion;
+
+void suggestion_consider(Suggestion *suggestion, const char *candidate);
+// "; did you mean 'x'?", or nothing when no candidate was close.
+const char *suggestion_text(Arena *arena, const Suggestion *suggestion);
