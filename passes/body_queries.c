@@ -1,0 +1,61 @@
+// Counts and costs of a finished Body.
+#include "passes/body.h"
+
+int body_count_terms(const Body *body, TermKind kind, Span span) {
+  int count = 0;
+  EACH (term, body->terms)
+    count += (*term)->kind == kind && (*term)->span == span;
+  return count;
+}
+
+int body_count_writes(const Body *body, WriteKind kind, Span span) {
+  int count = 0;
+  EACH (write, body->writes)
+    count += write->kind == kind && write->access.span == span;
+  return count;
+}
+
+int body_count_indexed(const Body *body) {
+  int count = 0;
+  EACH (term, body->terms)
+    count += (*term)->kind == TERM_INDEXED_OP || (*term)->kind == TERM_INDEXED_LOAD;
+  return count;
+}
+
+bool body_computes(const Body *body, const Node *node) {
+  EACH (term, body->terms)
+    if ((*term)->node == node && (*term)->kind == TERM_COMPUTE)
+      return true;
+  return false;
+}
+
+static Dim bytes_of(Dim elements, const Node *node) {
+  return dim_multiply(elements, dim_fixed(dtypes[node->dtype].bytes));
+}
+
+Dim term_bytes_read(const Body *body, const Term *term) {
+  if (!term->sources[0])
+    return dim_fixed(0);
+  bool whole_source =
+      term->kind == TERM_INDEXED_LOAD || (term->kind == TERM_INDEXED_OP && node_class(term->node) == CLASS_FOLD);
+  return bytes_of(whole_source ? node_elements(term->sources[0]) : domain_elements(body->domain, term->span),
+                  term->node);
+}
+
+Dim write_bytes(const Body *body, const Write *write) {
+  return bytes_of(domain_elements(body->domain, write->access.span), write->node);
+}
+
+double body_bytes_read(const Body *body) {
+  double bytes = 0;
+  EACH (term, body->terms)
+    bytes += dim_estimate(term_bytes_read(body, *term));
+  return bytes;
+}
+
+double body_bytes_written(const Body *body) {
+  double bytes = 0;
+  EACH (write, body->writes)
+    bytes += dim_estimate(write_bytes(body, write));
+  return bytes;
+}

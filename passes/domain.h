@@ -1,0 +1,33 @@
+// A kernel views its work as one matrix, its domain. This module finds the matrix that suits a stored value.
+#pragma once
+
+#include "passes/storage.h"
+
+enum {
+  LONGEST_HELD_ROW = 16384, // What one block's registers can hold.
+  MAX_PIECES = 8,
+};
+
+typedef struct {
+  Dim rows, columns;
+} Domain;
+
+// The axes of the domain along which a value varies.
+typedef enum { SPAN_SCALAR = 0, SPAN_ROW = 1, SPAN_COLUMN = 2, SPAN_FULL = SPAN_ROW | SPAN_COLUMN } Span;
+
+typedef enum { WRITE_PLAIN, WRITE_TRANSPOSED, WRITE_FOLDED } WriteKind;
+
+// How a kernel makes a stored value: it computes `source` over `domain`, and writes that.
+typedef struct {
+  WriteKind kind;
+  Span result; // What a fold leaves.
+  Node *source;
+  Domain domain;
+} Production;
+
+Production production_of(const Storage *storage, Node *node);
+bool domain_equal(Domain a, Domain b);
+bool domain_holds_rows(Domain domain);
+// How many windows of the domain's width make `width`, or 0 if a kernel cannot walk it that way.
+int domain_pieces(Domain domain, Dim width);
+Dim domain_elements(Domain domain, Span span);

@@ -1,0 +1,35 @@
+#include "passes/gemm.h"
+
+// cuBLASLt reads a wide matrix either way round, so a transpose is free.
+static GemmOperand wide_operand(Node *node, bool transposed) {
+  bool absorbs = node->op == OP_TRANSPOSE && node->shape.rank == 2;
+  return (GemmOperand){.node = absorbs ? node->operands[0] : node, .transposed = transposed != absorbs};
+}
+
+static Node *scale_unless_one(Node *scale) {
+  return scale->op == OP_LITERAL && scale->attributes.literal == 1 ? NULL : scale;
+}
+
+Gemm gemm_describe(Node *node) {
+  Node *const *operands = node->operands;
+  Gemm gemm = {.result = node,
+               .rows = shape_rows(&node->shape),
+               .columns = shape_columns(&node->shape),
+               .inner = shape_columns(&operands[GEMM_A]->shape)};
+  if (node->op == OP_MATMUL) {
+    gemm.operands[GEMM_A] = wide_operand(operands[GEMM_A], false);
+    gemm.operands[GEMM_B] = wide_operand(operands[GEMM_B], true);
+    return gemm;
+  }
+  // FP8 GEMMs need every row, of operands and result, to be a multiple of 16 bytes.
+  bool pad_inner = gemm.inner.factor % GEMM_ALIGNMENT;
+  gemm.pad_result = gemm.columns.factor * dtypes[node->dtype].bytes % GEMM_ALIGNMENT;
+  gemm.row_scales = operands[GEMM_SCALE_A]->shape.rank || operands[GEMM_SCALE_B]->shape.rank;
+  gemm.operands[GEMM_A] = (GemmOperand){.node = operands[GEMM_A], .pad_columns = pad_inner};
+  gemm.operands[GEMM_B] =
+      (GemmOperand){.node = operands[GEMM_B], .pad_columns = pad_inner, .pad_rows = gemm.pad_result};
+  for (GemmRole role = GEMM_SCALE_A; role <= GEMM_SCALE_B; role++)
+    gemm.operands[role].node = gemm.row_scales ? operands[role] : scale_unless_one(operands[role]);
+  gemm.operands[GEMM_SCALE_B].pad_rows = gemm.row_scales && gemm.pad_result;
+  return gemm;
+}

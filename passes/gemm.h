@@ -1,0 +1,23 @@
+// A matrix op as cuBLASLt will see it: result[rows, columns] = a[rows, inner] x b[columns, inner]^T.
+#pragma once
+
+#include "ir/graph.h"
+
+enum { GEMM_ALIGNMENT = 16 };
+
+typedef enum { GEMM_A, GEMM_B, GEMM_SCALE_A, GEMM_SCALE_B, GEMM_OPERAND_COUNT } GemmRole;
+
+typedef struct {
+  Node *node;      // NULL if absent, as a scale of 1 is.
+  bool transposed; // Stored with `inner` as its first axis. Only wide operands can be.
+  bool pad_columns, pad_rows;
+} GemmOperand;
+
+typedef struct {
+  Node *result;
+  GemmOperand operands[GEMM_OPERAND_COUNT]; // In the order of the node's own.
+  Dim rows, columns, inner;
+  bool pad_result, row_scales;
+} Gemm;
+
+Gemm gemm_describe(Node *node);

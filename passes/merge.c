@@ -1,0 +1,235 @@
+#include "passes/merge.h"
+
+#include <stdlib.h>
+
+enum {
+  MOST_TERMS = 256,
+  MOST_FULL_LOADS = 6,
+  MOST_TRANSPOSES = 4,
+  MOST_BUFFERS = 48,
+  MOST_PARTNERS = 24,   // Bounds the search when very many kernels read one value.
+  WORTHWHILE_SHARE = 16 // Large kernels must share this fraction of their traffic to be worth the registers.
+};
+
+typedef struct {
+  Schedule *schedule;
+  Arena *arena;
+  StepList *readers; // By node id. May hold steps that have since merged.
+  bool *follows;     // By position: scratch for finds_path.
+} Merger;
+
+typedef struct {
+  Step *first, *second; // In schedule order.
+  Domain domain;
+  double saving;
+} Merge;
+
+static Step *survivor(Step *step) {
+  while (step->merged_into)
+    step = step->merged_into;
+  return step;
+}
+
+// A whole-tensor amax does not walk rows until two-stage-amax has split it.
+static bool is_unsplit_amax(const Write *write) {
+  const Node *node = write->node;
+  return write->kind == WRITE_FOLDED && write->access.span == SPAN_SCALAR && node->amax && !node->operands[0]->amax &&
+         node->operands[0]->shape.rank > 1;
+}
+
+static bool pairs_amax_with_cast(const Body *body) {
+  bool casts = false, records_amax = false;
+  EACH (term, body->terms)
+    casts |= (*term)->kind == TERM_COMPUTE && (*term)->node->op == OP_CAST && dtype_is_fp8((*term)->node->dtype);
+  EACH (write, body->writes) {
+    bool feeds_kernel = false;
+    EACH (term, body->terms)
+      for (int i = 0; i < COUNT_OF((*term)->operands); i++)
+        feeds_kernel |= (*term)->operands[i] && (*term)->operands[i]->node == write->node;
+    records_amax |= write->node->amax && !feeds_kernel;
+  }
+  return casts && records_amax;
+}
+
+static const char *refusal(const Merger *merger, const Merge *merge, const Body *body) {
+  Fusions fusions = merger->schedule->fusions;
+  if (body->refusal)
+    return body->refusal;
+  EACH (write, body->writes)
+    if (is_unsplit_amax(write))
+      return "a whole-tensor amax shares no work until two-stage-amax splits it";
+  if (!(fusions & FUSE_AMAX_CAST) && pairs_amax_with_cast(body))
+    return "fuse-amax-cast is off";
+  int transposes = body_count_writes(body, WRITE_TRANSPOSED, SPAN_FULL);
+  if (!(fusions & FUSE_TRANSPOSE) && transposes)
+    return "fuse-transpose is off";
+  if (body_count_indexed(body) > body_count_indexed(&merge->first->body) + body_count_indexed(&merge->second->body))
+    return "their shapes differ";
+  if (body->terms.count > MOST_TERMS || body_count_terms(body, TERM_LOAD, SPAN_FULL) > MOST_FULL_LOADS ||
+      transposes > MOST_TRANSPOSES || body->reads.count + body->writes.count > MOST_BUFFERS)
+    return "together they are too much work for one kernel";
+  return NULL;
+}
+
+static NodeList members_of_both(Arena *arena, const Merge *merge) {
+  NodeList members = {0};
+  EACH (member, merge->first->members)
+    PUSH(arena, members, *member);
+  EACH (member, merge->second->members)
+    PUSH(arena, members, *member);
+  return members;
+}
+
+static double traffic(const Body *body) { return body_bytes_read(body) + body_bytes_written(body); }
+
+// The bytes saved over `domain`, or 0 if the merge is refused or not worth it.
+static double saving_over(const Merger *merger, const Merge *merge, Domain domain) {
+  Arena scratch = arena_scratch(merger->arena);
+  const Body *first = &merge->first->body, *second = &merge->second->body;
+  Body body = body_build(&merger->schedule->boundaries, &scratch, members_of_both(&scratch, merge), domain);
+  double saving = 0;
+  if (!refusal(merger, merge, &body))
+    saving = body_bytes_read(first) + body_bytes_read(second) - body_bytes_read(&body);
+  arena_release(&scratch);
+  double smaller = MIN(traffic(first), traffic(second)), larger = MAX(traffic(first), traffic(second));
+  return saving * WORTHWHILE_SHARE >= smaller || smaller * WORTHWHILE_SHARE <= larger ? saving : 0;
+}
+
+// Marks the steps between the two that need the first. If the second needs one of those, merging would make a cycle.
+static bool finds_path(const Merger *merger, const Merge *merge) {
+  const Schedule *schedule = merger->schedule;
+  int start = merge->first->position;
+  for (int position = start + 1; position <= merge->second->position; position++) {
+    const Step *step = schedule->steps.items[position];
+    merger->follows[position] = false;
+    for (int i = 0; step && i < step->reads.count; i++) {
+      const Step *source = schedule->owner[step->reads.items[i]->id];
+      if (source && source->position >= start)
+        merger->follows[position] |= source == merge->first ? step != merge->second : merger->follows[source->position];
+    }
+  }
+  return merger->follows[merge->second->position];
+}
+
+static Merge evaluate(const Merger *merger, Step *a, Step *b) {
+  Merge merge = {.first = a->position < b->position ? a : b, .second = a->position < b->position ? b : a};
+  Domain domains[] = {merge.first->body.domain, merge.second->body.domain};
+  for (int i = 0; i < (domain_equal(domains[0], domains[1]) ? 1 : 2); i++) {
+    double saving = saving_over(merger, &merge, domains[i]);
+    if (saving > merge.saving) {
+      merge.saving = saving;
+      merge.domain = domains[i];
+    }
+  }
+  return merge;
+}
+
+// The merged kernel goes after the steps in between, except those that need it.
+static void reorder(const Merger *merger, const Merge *merge) {
+  Step **steps = merger->schedule->steps.items;
+  int start = merge->first->position, end = merge->second->position, next = start, followers = 0;
+  Arena scratch = arena_scratch(merger->arena);
+  Step **later = NEW_ARRAY(&scratch, Step *, end - start);
+  finds_path(merger, merge);
+  for (int position = start + 1; position < end; position++)
+    *(merger->follows[position] ? &later[followers++] : &steps[next++]) = steps[position];
+  steps[next++] = merge->first;
+  for (int i = 0; i < followers; i++)
+    steps[next++] = later[i];
+  steps[next] = NULL;
+  for (int position = start; position < end; position++)
+    if (steps[position])
+      steps[position]->position = position;
+  arena_release(&scratch);
+}
+
+static Step *commit(const Merger *merger, const Merge *merge) {
+  Schedule *schedule = merger->schedule;
+  Step *kept = merge->first;
+  reorder(merger, merge);
+  kept->members = members_of_both(schedule->graph->arena, merge);
+  kept->body = body_build(&schedule->boundaries, schedule->graph->arena, kept->members, merge->domain);
+  kept->reads = kept->body.reads;
+  kept->depth = MAX(kept->depth, merge->second->depth);
+  merge->second->merged_into = kept;
+  EACH (member, kept->members)
+    schedule->owner[(*member)->id] = kept;
+  return kept;
+}
+
+static void add_partner(Arena *arena, StepList *partners, const Step *step, Step *partner) {
+  partner = partner ? survivor(partner) : NULL;
+  EACH (known, *partners)
+    if (*known == partner)
+      return;
+  if (partner && partner != step && !partner->is_gemm && partners->count < MOST_PARTNERS)
+    PUSH(arena, *partners, partner);
+}
+
+static StepList partners_of(const Merger *merger, Arena *arena, const Step *step) {
+  StepList partners = {0};
+  EACH (read, step->reads)
+    add_partner(arena, &partners, step, merger->schedule->owner[(*read)->id]);
+  const NodeList *touched[] = {&step->members, &step->reads};
+  for (int list = 0; list < COUNT_OF(touched); list++)
+    EACH (node, *touched[list]) {
+      const StepList *readers = &merger->readers[(*node)->id];
+      for (int i = 0; i < readers->count && partners.count < MOST_PARTNERS; i++)
+        add_partner(arena, &partners, step, readers->items[i]);
+    }
+  return partners;
+}
+
+// The largest saving wins; among equals, the partner that can run soonest.
+static Merge best_merge(const Merger *merger, Step *step, bool same_depth_only) {
+  Arena scratch = arena_scratch(merger->arena);
+  StepList partners = partners_of(merger, &scratch, step);
+  Merge best = {0};
+  int best_depth = 0;
+  EACH (partner, partners) {
+    int depth = (*partner)->depth;
+    if (same_depth_only && (depth != step->depth || !domain_equal((*partner)->body.domain, step->body.domain)))
+      continue;
+    Merge merge = evaluate(merger, step, *partner);
+    bool better = merge.saving > best.saving || (merge.saving > 0 && merge.saving == best.saving && depth < best_depth);
+    if (better && !finds_path(merger, &merge)) {
+      best = merge;
+      best_depth = depth;
+    }
+  }
+  arena_release(&scratch);
+  return best;
+}
+
+static int by_depth(const void *left, const void *right) {
+  const Step *a = *(Step *const *)left, *b = *(Step *const *)right;
+  return a->depth != b->depth ? a->depth - b->depth : a->position - b->position;
+}
+
+static void merge_round(const Merger *merger, bool same_depth_only) {
+  StepList kernels = {0};
+  EACH (step, merger->schedule->steps)
+    if (*step && !(*step)->is_gemm)
+      PUSH(merger->arena, kernels, *step);
+  if (kernels.count)
+    qsort(kernels.items, (size_t)kernels.count, sizeof(Step *), by_depth);
+  EACH (kernel, kernels)
+    for (Step *step = *kernel; step && !step->merged_into;) {
+      Merge merge = best_merge(merger, step, same_depth_only);
+      step = merge.saving > 0 ? commit(merger, &merge) : NULL;
+    }
+}
+
+// Siblings merge first. Otherwise a row amax would take its cast into a kernel of whole rows, which can write no
+// transposed copy, before it has met the column amax that reads the same bytes.
+void merge_kernels(Schedule *schedule) {
+  Arena scratch = arena_scratch(schedule->graph->arena);
+  Merger merger = {schedule, &scratch, NEW_ARRAY(&scratch, StepList, schedule->graph->node_count),
+                   NEW_ARRAY(&scratch, bool, schedule->steps.count)};
+  EACH (step, schedule->steps)
+    EACH (read, (*step)->reads)
+      PUSH(&scratch, merger.readers[(*read)->id], *step);
+  merge_round(&merger, true);
+  merge_round(&merger, false);
+  arena_release(&scratch);
+}

@@ -1,0 +1,45 @@
+// The pass table and the driver that runs it.
+#pragma once
+
+#include "ir/syntax.h"
+#include "passes/schedule.h"
+
+enum { MAX_PASSES = 32 };
+
+typedef struct {
+  Graph *graph;
+  const Module *library;
+  bool (*parse)(Context *context, const Source *source, Module *module); // Reads rule files.
+  bool target_has_row_scales;
+  // What the passes decide for later stages.
+  Fusions fusions;
+  bool reuse_buffers;
+} Pipeline;
+
+typedef struct Pass {
+  const char *name;
+  bool (*run)(Pipeline *pipeline, const struct Pass *pass);
+  bool optional;
+  const char *summary;
+  const char *rules; // The text of its rule file.
+  Fusions allows;
+} Pass;
+
+extern const Pass passes[];
+extern const int pass_count;
+
+// The index in `passes`, or -1.
+int pass_find(const char *name);
+// NULL after an error.
+const Module *pass_parse_rules(const Pipeline *pipeline, const Pass *pass);
+
+typedef enum { SWITCH_DEFAULT, SWITCH_ON, SWITCH_OFF } Switch;
+
+typedef struct {
+  bool minimal; // -O0
+  Switch switches[MAX_PASSES];
+  bool print_after[MAX_PASSES];
+} PassChoices;
+
+// Runs and verifies each pass that is on, and prints to `dumps` where asked.
+bool passes_run(Pipeline *pipeline, const PassChoices *choices, Text *dumps);

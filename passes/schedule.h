@@ -1,0 +1,38 @@
+// The graph as an ordered list of GEMMs and kernels. It is a side table: fusion never changes a node.
+//
+// 1. Cut: decide where cones stop (cuts.c). Every value that must be stored gets a step of its own.
+// 2. Merge kernels that read the same bytes (merge.c).
+// 3. Store a value that several kernels compute, where that moves fewer bytes; drop what nothing reads (here).
+#pragma once
+
+#include "passes/body.h"
+
+// What the fuse-* passes allow.
+typedef enum { FUSE_PRODUCERS = 1, FUSE_AMAX_CAST = 2, FUSE_TRANSPOSE = 4 } Fusions;
+
+typedef struct Step {
+  bool is_gemm;
+  Gemm gemm;
+  Body body;
+  NodeList members, reads;
+  int position;
+  int depth;                // The most steps that lie between the inputs and this one.
+  struct Step *merged_into; // Set once it is gone.
+} Step;
+
+typedef LIST(Step *) StepList;
+
+typedef struct {
+  Graph *graph;
+  Fusions fusions;
+  Boundaries boundaries;
+  Step **owner; // By node id: the step that has it as a member.
+  StepList steps;
+} Schedule;
+
+Schedule *schedule_build(Graph *graph, Fusions fusions);
+Node *schedule_home(const Schedule *schedule, const Node *node);
+// Prints the IR with each stored value's step as a comment.
+void schedule_print(Text *out, const Schedule *schedule);
+// Unique names for the stored values, by node id.
+const char **schedule_name_nodes(const Schedule *schedule);
