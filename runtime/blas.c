@@ -1,0 +1,204 @@
+// cuBLASLt is column-major, so it computes our result's transpose: its A is our b, and its m our columns.
+#include "runtime/blas.h"
+
+#include <cublasLt.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/library.h"
+
+#define BLAS_FUNCTIONS(X)                                                                                              \
+  X(cublasLtCreate)                                                                                                    \
+  X(cublasLtDestroy)                                                                                                   \
+  X(cublasLtGetStatusString)                                                                                           \
+  X(cublasLtMatmulDescCreate)                                                                                          \
+  X(cublasLtMatmulDescDestroy)                                                                                         \
+  X(cublasLtMatmulDescSetAttribute)                                                                                    \
+  X(cublasLtMatrixLayoutCreate)                                                                                        \
+  X(cublasLtMatrixLayoutDestroy)                                                                                       \
+  X(cublasLtMatmulPreferenceCreate)                                                                                    \
+  X(cublasLtMatmulPreferenceDestroy)                                                                                   \
+  X(cublasLtMatmulPreferenceSetAttribute)                                                                              \
+  X(cublasLtMatmulAlgoGetHeuristic)                                                                                    \
+  X(cublasLtMatmulAlgoConfigGetAttribute)                                                                              \
+  X(cublasLtMatmul)
+
+enum { CANDIDATES = 8, REMEMBERED_SHAPES = 1024, FAULTY_SPLIT_K_ALGORITHM = 66 };
+
+typedef struct {
+  GemmCall shape; // Without addresses.
+  bool refused;
+  cublasLtMatmulAlgo_t algorithm;
+} Choice;
+
+struct Blas {
+  BLAS_FUNCTIONS(LIBRARY_MEMBER)
+  cublasLtHandle_t handle;
+  pthread_mutex_t lock;
+  Choice choices[REMEMBERED_SHAPES]; // Direct-mapped, so memory stays flat however many token counts come.
+};
+
+// Descriptors hold scale pointers, so each call makes its own.
+typedef struct {
+  cublasLtMatmulDesc_t operation;
+  cublasLtMatrixLayout_t a, b, result;
+} Descriptors;
+
+static fp8c_status check(const Blas *blas, cublasStatus_t status, const char *function) {
+  return status ? runtime_fail(FP8C_FAILED, "%s failed: %s", function, blas->cublasLtGetStatusString(status)) : FP8C_OK;
+}
+
+fp8c_status blas_open(Blas **result) {
+  Blas *blas = *result = calloc(1, sizeof *blas);
+  if (!blas)
+    return runtime_fail(FP8C_FAILED, "out of host memory");
+  pthread_mutex_init(&blas->lock, NULL);
+  Library library = {"libcublasLt.so.13", "install CUDA 13 or the nvidia-cublas wheel, and set CUDA_HOME to its folder",
+                     NULL};
+  fp8c_status status = library_open(&library);
+#define X(name) status = status ? status : library_symbol(&library, #name, &blas->name);
+  BLAS_FUNCTIONS(X)
+#undef X
+  return status ? status : check(blas, blas->cublasLtCreate(&blas->handle), "cublasLtCreate");
+}
+
+void blas_close(Blas *blas) {
+  if (!blas)
+    return;
+  if (blas->handle)
+    blas->cublasLtDestroy(blas->handle);
+  pthread_mutex_destroy(&blas->lock);
+  free(blas);
+}
+
+static cublasStatus_t describe_matrix(const Blas *blas, cublasLtMatrixLayout_t *layout, const GemmMatrix *matrix,
+                                      int64_t outer, int64_t inner) {
+  static const cudaDataType types[] = {[FP8C_F32] = CUDA_R_32F,
+                                       [FP8C_F16] = CUDA_R_16F,
+                                       [FP8C_BF16] = CUDA_R_16BF,
+                                       [FP8C_E4M3] = CUDA_R_8F_E4M3,
+                                       [FP8C_E5M2] = CUDA_R_8F_E5M2};
+  return blas->cublasLtMatrixLayoutCreate(layout, types[matrix->type], (uint64_t)(matrix->transposed ? outer : inner),
+                                          (uint64_t)(matrix->transposed ? inner : outer), matrix->pitch);
+}
+
+static cublasStatus_t describe(const Blas *blas, const GemmCall *call, Descriptors *out) {
+  cublasStatus_t status = blas->cublasLtMatmulDescCreate(&out->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+#define SET(attribute, Type, value)                                                                                    \
+  status = status ? status                                                                                             \
+                  : blas->cublasLtMatmulDescSetAttribute(out->operation, CUBLASLT_MATMUL_DESC_##attribute,             \
+                                                         &(Type){value}, sizeof(Type))
+  SET(TRANSA, int32_t, call->b.transposed ? CUBLAS_OP_N : CUBLAS_OP_T);
+  SET(TRANSB, int32_t, call->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  if (call->a.type >= FP8C_E4M3) {
+    SET(A_SCALE_POINTER, const void *, call->scale_b);
+    SET(B_SCALE_POINTER, const void *, call->scale_a);
+    SET(FAST_ACCUM, int8_t, (int8_t)call->fast_accum);
+  }
+  if (call->row_scales) {
+    SET(A_SCALE_MODE, int32_t, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    SET(B_SCALE_MODE, int32_t, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+  }
+#undef SET
+  status = status ? status : describe_matrix(blas, &out->a, &call->b, call->columns, call->inner);
+  status = status ? status : describe_matrix(blas, &out->b, &call->a, call->rows, call->inner);
+  return status ? status : describe_matrix(blas, &out->result, &call->result, call->rows, call->columns);
+}
+
+static void release(const Blas *blas, const Descriptors *descriptors) {
+  cublasLtMatrixLayout_t layouts[] = {descriptors->a, descriptors->b, descriptors->result};
+  for (int i = 0; i < 3; i++)
+    if (layouts[i])
+      blas->cublasLtMatrixLayoutDestroy(layouts[i]);
+  if (descriptors->operation)
+    blas->cublasLtMatmulDescDestroy(descriptors->operation);
+}
+
+// Until CUDA 13.4 this algorithm can give wrong results when its splits do not divide K.
+static bool is_faulty(const Blas *blas, const cublasLtMatmulAlgo_t *algorithm, int64_t inner) {
+  int32_t id = 0, splits = 1;
+  size_t written;
+  blas->cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_ID, &id, sizeof id, &written);
+  blas->cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits,
+                                             &written);
+  return id == FAULTY_SPLIT_K_ALGORITHM && splits > 1 && inner % splits;
+}
+
+// The choice must not depend on addresses, so it assumes only the alignment that callers promise.
+static cublasStatus_t query(const Blas *blas, const Descriptors *d, cublasLtMatmulHeuristicResult_t *results,
+                            int *count) {
+  cublasLtMatmulPreference_t preference;
+  cublasStatus_t status = blas->cublasLtMatmulPreferenceCreate(&preference);
+  if (status)
+    return status;
+#define PREFER(attribute, Type, value)                                                                                 \
+  status = status ? status                                                                                             \
+                  : blas->cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_##attribute,           \
+                                                               &(Type){value}, sizeof(Type))
+  PREFER(MAX_WORKSPACE_BYTES, uint64_t, BLAS_WORKSPACE_BYTES);
+  PREFER(REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE); // Others round partial sums.
+  PREFER(MIN_ALIGNMENT_A_BYTES, uint32_t, FP8C_TENSOR_ALIGNMENT);
+  PREFER(MIN_ALIGNMENT_B_BYTES, uint32_t, FP8C_TENSOR_ALIGNMENT);
+  PREFER(MIN_ALIGNMENT_C_BYTES, uint32_t, FP8C_TENSOR_ALIGNMENT);
+  PREFER(MIN_ALIGNMENT_D_BYTES, uint32_t, FP8C_TENSOR_ALIGNMENT);
+#undef PREFER
+  status = status ? status
+                  : blas->cublasLtMatmulAlgoGetHeuristic(blas->handle, d->operation, d->a, d->b, d->result, d->result,
+                                                         preference, CANDIDATES, results, count);
+  blas->cublasLtMatmulPreferenceDestroy(preference);
+  return status;
+}
+
+static bool is_refusal(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE;
+}
+
+static GemmCall without_addresses(GemmCall call) {
+  static const float present = 1;
+  call.a.data = call.b.data = call.result.data = NULL;
+  call.scale_a = call.scale_a ? &present : NULL;
+  call.scale_b = call.scale_b ? &present : NULL;
+  return call;
+}
+
+static cublasStatus_t choose(Blas *blas, const GemmCall *call, const Descriptors *descriptors, Choice *choice) {
+  *choice = (Choice){.shape = without_addresses(*call), .refused = true};
+  uint64_t hash = 0, words[sizeof(GemmCall) / sizeof hash];
+  memcpy(words, &choice->shape, sizeof words);
+  for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+    hash = (hash ^ hash >> 29 ^ words[i]) * 0x9e3779b97f4a7c15U;
+  Choice *remembered = &blas->choices[(hash >> 32) % REMEMBERED_SHAPES];
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+  pthread_mutex_lock(&blas->lock);
+  if (!memcmp(&remembered->shape, words, sizeof words)) {
+    *choice = *remembered;
+  } else {
+    cublasLtMatmulHeuristicResult_t results[CANDIDATES];
+    int count = 0;
+    status = query(blas, descriptors, results, &count);
+    for (int i = 0; !status && i < count && choice->refused; i++) {
+      choice->refused = results[i].state || is_faulty(blas, &results[i].algo, call->inner);
+      choice->algorithm = results[i].algo;
+    }
+    if (!status || is_refusal(status))
+      *remembered = *choice;
+  }
+  pthread_mutex_unlock(&blas->lock);
+  return status;
+}
+
+fp8c_status blas_gemm(Blas *blas, const GemmCall *call, void *workspace, void *stream, bool *refused) {
+  Descriptors d = {0};
+  Choice choice = {.refused = true};
+  const float one = 1, zero = 0;
+  cublasStatus_t status = describe(blas, call, &d);
+  status = status ? status : choose(blas, call, &d, &choice);
+  if (!status && !choice.refused)
+    status = blas->cublasLtMatmul(blas->handle, d.operation, &one, call->b.data, d.a, call->a.data, d.b, &zero,
+                                  call->result.data, d.result, call->result.data, d.result, &choice.algorithm,
+                                  workspace, BLAS_WORKSPACE_BYTES, stream);
+  release(blas, &d);
+  *refused = choice.refused || is_refusal(status);
+  return is_refusal(status) ? FP8C_OK : check(blas, status, "cublasLtMatmul");
+}

@@ -1,0 +1,100 @@
+/* The C interface of every model that fp8c compiles. It is C99 and C++.
+ * Later releases only add enum values, and fields at the end of a struct that starts with its `size`. */
+#ifndef FP8C_H
+#define FP8C_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define FP8C_ABI_VERSION 1
+#define FP8C_TENSOR_ALIGNMENT 16
+#define FP8C_WORKSPACE_ALIGNMENT 256
+
+typedef enum {
+  FP8C_OK,
+  FP8C_BAD_ARGUMENT, /* Nothing was launched. */
+  FP8C_UNAVAILABLE,  /* A library, or a GPU with FP8, is missing. */
+  FP8C_FAILED        /* The driver or a library reported an error. */
+} fp8c_status;
+
+typedef enum { FP8C_F32, FP8C_F16, FP8C_BF16, FP8C_E4M3, FP8C_E5M2, FP8C_E4M3FNUZ, FP8C_E5M2FNUZ } fp8c_type;
+typedef enum { FP8C_INPUT, FP8C_OUTPUT } fp8c_role;
+typedef enum { FP8C_PREPARE, FP8C_FORWARD, FP8C_BACKWARD } fp8c_entry;
+
+/* clang-format off */
+typedef struct { uint16_t bits; } fp8c_f16;
+typedef struct { uint16_t bits; } fp8c_bf16;
+typedef struct { uint8_t bits; } fp8c_e4m3;
+typedef struct { uint8_t bits; } fp8c_e5m2;
+typedef struct { uint8_t bits; } fp8c_e4m3fnuz;
+typedef struct { uint8_t bits; } fp8c_e5m2fnuz;
+/* clang-format on */
+
+/* `factor` times a product of open dimensions. Hex digit i of `powers` is the exponent of dimension i. */
+typedef struct {
+  int64_t factor;
+  uint64_t powers;
+} fp8c_extent;
+
+typedef struct {
+  size_t size;
+  const char *name;
+  fp8c_role role;
+  fp8c_type type;
+  unsigned entries; /* Bit e: entry point e uses this tensor. */
+  int rank;
+  fp8c_extent shape[6];
+} fp8c_tensor;
+
+typedef struct {
+  size_t size;
+  size_t workspace_bytes;
+} fp8c_sizes;
+
+typedef struct {
+  size_t size;
+  int index;
+  const char *kind; /* "kernel", "gemm" or "fill" */
+  const char *name;
+  double bytes_read, bytes_written, flops;
+} fp8c_launch;
+
+typedef struct {
+  size_t size;
+  fp8c_entry entry;
+  const int64_t *dimensions; /* One for each open dimension. */
+  void *const *tensors; /* One for each tensor: dense, row-major, aligned. NULL if empty or not used by the entry. */
+  void *workspace;
+  size_t workspace_bytes;
+  void *stream;
+  /* For profilers; may be NULL. It is told of each launch, which is skipped if it returns 0. */
+  int (*before_launch)(void *context, const fp8c_launch *launch);
+  void *context;
+} fp8c_call;
+
+typedef struct fp8c_model fp8c_model;
+typedef struct fp8c_descriptor fp8c_descriptor;
+
+/* Every model.so exports `const fp8c_descriptor *fp8c_describe(void)`, for dlsym. */
+struct fp8c_descriptor {
+  size_t size;
+  int abi_version;
+  const char *graph_name;
+  const char *targets; /* "cpu", or a list such as "sm_89,sm_90" */
+  int dimension_count;
+  const char *const *dimension_names;
+  int tensor_count;
+  const fp8c_tensor *const *tensors;
+
+  fp8c_status (*open)(const fp8c_descriptor *descriptor, int device, fp8c_model **model);
+  void (*close)(fp8c_model *model);
+  fp8c_status (*sizes)(const fp8c_descriptor *descriptor, const int64_t *dimensions, fp8c_sizes *sizes);
+  /* Only enqueues work on the stream: it never allocates device memory or synchronises. */
+  fp8c_status (*call)(fp8c_model *model, const fp8c_call *call);
+  /* How many GEMMs cuBLASLt has refused, so that a slow kernel ran instead. */
+  uint64_t (*fallback_gemms)(const fp8c_model *model);
+  /* Why this thread's last failed call failed. */
+  const char *(*error)(void);
+};
+
+#endif

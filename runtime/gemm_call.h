@@ -1,0 +1,19 @@
+// One GEMM with its sizes and addresses known. Kernels include this too, so it uses no other header.
+#pragma once
+
+enum { SUPPORT_THREADS = 256, CLEARED_BY_THREAD = 16 }; // For the runtime's own kernels.
+
+typedef struct {
+  void *data;
+  long long pitch;
+  int type;       // An fp8c_type.
+  int transposed; // Stored with the inner axis first.
+} GemmMatrix;
+
+// result[rows, columns] = (a[rows, inner] * scale_a) x (b[columns, inner] * scale_b)^T
+typedef struct {
+  GemmMatrix a, b, result;
+  const float *scale_a, *scale_b; // NULL for 1.
+  long long rows, columns, inner;
+  int row_scales, fast_accum;
+} GemmCall;

@@ -1,0 +1,28 @@
+// Sizes and addresses for one set of open dimensions.
+#pragma once
+
+#include "runtime/program.h"
+
+// These give INT64_MAX on overflow.
+int64_t extent_evaluate(fp8c_extent extent, const int64_t *dimensions);
+int64_t size_evaluate(Size size, const int64_t *dimensions);
+int64_t product_evaluate(Product sizes, const int64_t *dimensions);
+int64_t tensor_bytes(const fp8c_tensor *tensor, const int64_t *dimensions);
+int64_t buffer_bytes(const Buffer *buffer, const int64_t *dimensions);
+
+typedef struct {
+  size_t offset, bytes;
+} Region;
+
+typedef struct {
+  Region *slots;
+  size_t accumulator_bytes, gemm_offset, workspace_bytes;
+} WorkspaceLayout;
+
+// Checks the dimensions. The layout must be released, even after a failure.
+fp8c_status layout_compute(const Program *program, const int64_t *dimensions, WorkspaceLayout *layout);
+void layout_release(WorkspaceLayout *layout);
+
+// The cpu target's checks: nothing may rely on what the workspace held, or write between its slots.
+void layout_poison(const WorkspaceLayout *layout, void *workspace);
+fp8c_status layout_check_gaps(const Program *program, const WorkspaceLayout *layout, const void *workspace);

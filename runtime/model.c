@@ -1,0 +1,197 @@
+// The entry points behind a descriptor: they walk the program's launches and hand each to the backend.
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "runtime/arguments.h"
+#include "runtime/backend.h"
+#include "runtime/error.h"
+
+enum { MOST_FALLBACK_BLOCKS = 1 << 16 };
+
+struct fp8c_model {
+  const Program *program;
+  void *state;
+  atomic_uint_least64_t fallback_gemms;
+};
+
+typedef struct {
+  fp8c_model *model;
+  const Program *program;
+  const fp8c_call *call;
+  WorkspaceLayout layout;
+} Run;
+
+fp8c_status runtime_open(const fp8c_descriptor *descriptor, int device, fp8c_model **model) {
+  if (!descriptor || !model)
+    return runtime_fail(FP8C_BAD_ARGUMENT, "%s is NULL", model ? "descriptor" : "model");
+  if (!(*model = calloc(1, sizeof **model)))
+    return runtime_fail(FP8C_FAILED, "out of host memory");
+  const Program *program = (*model)->program = (const Program *)descriptor;
+  fp8c_status status = program->backend->open(program, device, &(*model)->state);
+  if (status) {
+    runtime_close(*model);
+    *model = NULL;
+  }
+  return status;
+}
+
+void runtime_close(fp8c_model *model) {
+  if (model && model->state)
+    model->program->backend->close(model->state);
+  free(model);
+}
+
+uint64_t runtime_fallback_gemms(const fp8c_model *model) { return model ? atomic_load(&model->fallback_gemms) : 0; }
+
+static fp8c_status check_size_field(const char *type, size_t size, size_t known) {
+  return size >= known ? FP8C_OK
+                       : runtime_fail(FP8C_BAD_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", type, size, type);
+}
+
+fp8c_status runtime_sizes(const fp8c_descriptor *descriptor, const int64_t *dimensions, fp8c_sizes *sizes) {
+  if (!descriptor || !sizes)
+    return runtime_fail(FP8C_BAD_ARGUMENT, "%s is NULL", sizes ? "descriptor" : "sizes");
+  RETURN_IF_FAILED(check_size_field("fp8c_sizes", sizes->size, sizeof *sizes));
+  WorkspaceLayout layout;
+  fp8c_status status = layout_compute((const Program *)descriptor, dimensions, &layout);
+  sizes->workspace_bytes = layout.workspace_bytes;
+  layout_release(&layout);
+  return status;
+}
+
+static void *address_of(const Run *run, int buffer_index) {
+  if (buffer_index == NO_BUFFER)
+    return NULL;
+  const Buffer *buffer = &run->program->buffers[buffer_index];
+  if (buffer->space == SPACE_TENSOR)
+    return run->call->tensors[buffer->slot];
+  return run->call->workspace ? (char *)run->call->workspace + run->layout.slots[buffer->slot].offset : NULL;
+}
+
+static int64_t size_of(const Run *run, Size size) { return size_evaluate(size, run->call->dimensions); }
+
+static fp8c_status launch(const Run *run, int kernel, int64_t blocks, void **arguments) {
+  return run->program->backend->launch(run->model->state, kernel, (unsigned)blocks, arguments, run->call->stream);
+}
+
+static fp8c_status run_kernel(const Run *run, const Launch *step) {
+  union {
+    void *address;
+    int64_t size;
+  } values[MAX_KERNEL_ARGUMENTS];
+  void *arguments[MAX_KERNEL_ARGUMENTS];
+  for (int i = 0; i < step->buffer_count + step->size_count; i++) {
+    if (i < step->buffer_count)
+      values[i].address = address_of(run, step->buffers[i]);
+    else
+      values[i].size = size_of(run, step->sizes[i - step->buffer_count]);
+    arguments[i] = &values[i];
+  }
+  return launch(run, step->kernel, product_evaluate(step->blocks, run->call->dimensions), arguments);
+}
+
+static fp8c_status clear(const Run *run, void *bytes, int64_t first, int64_t end) {
+  int64_t blocks = (end / CLEARED_BY_THREAD - first / CLEARED_BY_THREAD) / SUPPORT_THREADS + 1;
+  return first < end ? launch(run, run->program->clear_kernel, blocks, (void *[]){&bytes, &first, &end}) : FP8C_OK;
+}
+
+static fp8c_status clear_padding(const Run *run, int buffer_index) {
+  Buffer unpadded = run->program->buffers[buffer_index];
+  int64_t end = buffer_bytes(&unpadded, run->call->dimensions);
+  unpadded.rows = (Size){.extent = unpadded.rows.extent};
+  return clear(run, address_of(run, buffer_index), buffer_bytes(&unpadded, run->call->dimensions), end);
+}
+
+static GemmMatrix matrix_of(const Run *run, const MatrixPlan *plan) {
+  return (GemmMatrix){address_of(run, plan->buffer), size_of(run, plan->pitch), (int)plan->type, plan->transposed};
+}
+
+static fp8c_status run_gemm(const Run *run, const GemmPlan *plan) {
+  GemmCall gemm = {.a = matrix_of(run, &plan->a),
+                   .b = matrix_of(run, &plan->b),
+                   .result = matrix_of(run, &plan->result),
+                   .scale_a = address_of(run, plan->scale_a),
+                   .scale_b = address_of(run, plan->scale_b),
+                   .rows = size_of(run, plan->rows),
+                   .columns = size_of(run, plan->columns),
+                   .inner = size_of(run, plan->inner),
+                   .row_scales = plan->row_scales,
+                   .fast_accum = plan->fast_accum};
+  if (!gemm.rows || !gemm.columns || !gemm.inner)
+    return clear(run, gemm.result.data, 0,
+                 buffer_bytes(&run->program->buffers[plan->result.buffer], run->call->dimensions));
+  bool refused = false;
+  char *workspace = run->call->workspace ? (char *)run->call->workspace + run->layout.gemm_offset : NULL;
+  RETURN_IF_FAILED(run->program->backend->gemm(run->model->state, &gemm, workspace, run->call->stream, &refused));
+  if (!refused)
+    return FP8C_OK;
+  atomic_fetch_add(&run->model->fallback_gemms, 1);
+  int64_t blocks = gemm.rows * gemm.columns / SUPPORT_THREADS + 1;
+  return launch(run, run->program->gemm_kernel, blocks < MOST_FALLBACK_BLOCKS ? blocks : MOST_FALLBACK_BLOCKS,
+                (void *[]){&gemm});
+}
+
+static double sum_of(const Run *run, const Product *terms) {
+  double sum = 0;
+  for (; terms->a.extent.factor; terms++)
+    sum += (double)product_evaluate(*terms, run->call->dimensions);
+  return sum;
+}
+
+static bool observer_allows(const Run *run, const Launch *step) {
+  if (!run->call->before_launch)
+    return true;
+  fp8c_launch launch = {.size = sizeof launch,
+                        .index = (int)(step - run->program->launches),
+                        .kind = step->kind == LAUNCH_KERNEL ? "kernel"
+                                : step->gemm                ? "gemm"
+                                                            : "fill",
+                        .name = step->name,
+                        .bytes_read = sum_of(run, step->reads),
+                        .bytes_written = sum_of(run, step->writes)};
+  if (step->gemm)
+    launch.flops = 2 * (double)size_of(run, step->gemm->rows) * (double)size_of(run, step->gemm->columns) *
+                   (double)size_of(run, step->gemm->inner);
+  return run->call->before_launch(run->call->context, &launch);
+}
+
+static fp8c_status run_launch(const Run *run, const Launch *step) {
+  switch (step->kind) {
+  case LAUNCH_KERNEL: return run_kernel(run, step);
+  case LAUNCH_GEMM: return run_gemm(run, step->gemm);
+  case LAUNCH_CLEAR_ACCUMULATORS: return clear(run, run->call->workspace, 0, (int64_t)run->layout.accumulator_bytes);
+  case LAUNCH_CLEAR_PADDING: return clear_padding(run, step->buffers[0]);
+  }
+  return FP8C_OK;
+}
+
+static fp8c_status run_launches(const Run *run) {
+  const Program *program = run->program;
+  const Backend *backend = program->backend;
+  RETURN_IF_FAILED(arguments_check(program, run->call, &run->layout));
+  RETURN_IF_FAILED(backend->enter(run->model->state));
+  bool checks = backend->checks_workspace && !run->call->before_launch;
+  if (checks)
+    layout_poison(&run->layout, run->call->workspace);
+  fp8c_status status = FP8C_OK;
+  for (int i = 0; i < program->launch_count && !status; i++)
+    if (observer_allows(run, &program->launches[i]))
+      status = run_launch(run, &program->launches[i]);
+  backend->leave(run->model->state);
+  return !status && checks ? layout_check_gaps(program, &run->layout, run->call->workspace) : status;
+}
+
+fp8c_status runtime_call(fp8c_model *model, const fp8c_call *call) {
+  if (!model || !call)
+    return runtime_fail(FP8C_BAD_ARGUMENT, "%s is NULL", model ? "call" : "model");
+  RETURN_IF_FAILED(check_size_field("fp8c_call", call->size, sizeof *call));
+  if (call->entry == FP8C_PREPARE)
+    return FP8C_OK;
+  if (call->entry != FP8C_FORWARD)
+    return runtime_fail(FP8C_BAD_ARGUMENT, "this model has no entry point %d", (int)call->entry);
+  Run run = {.model = model, .program = model->program, .call = call};
+  fp8c_status status = layout_compute(run.program, call->dimensions, &run.layout);
+  status = status ? status : run_launches(&run);
+  layout_release(&run.layout);
+  return status;
+}

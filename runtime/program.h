@@ -1,0 +1,97 @@
+// What generated host code tells the runtime. Both are linked into one model.so, so this can change freely.
+#pragma once
+
+#include <stdbool.h>
+
+#include "fp8c.h"
+
+// An extent, divided by `divisor` rounding up, then multiplied by `multiple`, then kept within `least` and `most`.
+// A field left at 0 has no effect.
+typedef struct {
+  fp8c_extent extent;
+  int64_t divisor, multiple, least, most;
+} Size;
+
+typedef struct {
+  Size a, b;
+} Product;
+
+typedef enum { SPACE_TENSOR, SPACE_WORKSPACE } Space;
+
+typedef struct {
+  Space space;
+  int slot; // A tensor's index, or a slot of the workspace, which is as large as the largest buffer in it.
+  int element_bytes;
+  Size rows, pitch;
+} Buffer;
+
+enum { NO_BUFFER = -1 };
+
+typedef struct {
+  int buffer;
+  fp8c_type type;
+  Size pitch;
+  bool transposed;
+} MatrixPlan;
+
+typedef struct {
+  MatrixPlan a, b, result;
+  int scale_a, scale_b;
+  Size rows, columns, inner;
+  bool row_scales, fast_accum;
+} GemmPlan;
+
+typedef enum {
+  LAUNCH_KERNEL,
+  LAUNCH_GEMM,
+  LAUNCH_CLEAR_ACCUMULATORS,
+  LAUNCH_CLEAR_PADDING // The rows that buffers[0] has beyond its extent.
+} LaunchKind;
+
+typedef struct {
+  LaunchKind kind;
+  const char *name;
+  int kernel;
+  Product blocks;
+  int buffer_count, size_count;
+  const int *buffers; // A kernel's arguments: these addresses, then these sizes.
+  const Size *sizes;
+  const GemmPlan *gemm;
+  const Product *reads, *writes; // Sums of bytes. Each ends with a factor of 0.
+} Launch;
+
+enum { MAX_TARGETS = 4, MAX_KERNEL_ARGUMENTS = 256 };
+
+typedef struct {
+  const char *name;
+  int threads;
+  const char *source;
+  const char *cubins[MAX_TARGETS];
+  void (*host_entry)(void **arguments);
+} Kernel;
+
+typedef struct {
+  const char *name, *text;
+} Header;
+
+typedef struct {
+  fp8c_descriptor descriptor; // First, so that it leads back to the program.
+  const struct Backend *backend;
+  int architectures[MAX_TARGETS]; // Of each kernel's cubins, such as 90; then zeros.
+  int header_count, kernel_count, buffer_count, launch_count;
+  const Header *headers;
+  const Kernel *kernels;
+  const Buffer *buffers;
+  const Launch *launches;
+  int slot_count, accumulator_slots; // Accumulators have the first slots.
+  int clear_kernel, gemm_kernel;     // -1 if the model needs none.
+} Program;
+
+extern const struct Backend fp8c_cuda_backend, fp8c_host_backend;
+
+fp8c_status runtime_open(const fp8c_descriptor *descriptor, int device, fp8c_model **model);
+void runtime_close(fp8c_model *model);
+fp8c_status runtime_sizes(const fp8c_descriptor *descriptor, const int64_t *dimensions, fp8c_sizes *sizes);
+fp8c_status runtime_call(fp8c_model *model, const fp8c_call *call);
+uint64_t runtime_fallback_gemms(const fp8c_model *model);
+const char *runtime_error(void);
