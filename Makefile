@@ -1,0 +1,58 @@
+# make            build/fp8c
+# make example    set up, then compile and run an example
+# make test       set up, then run every test
+# make lint       formatting and static checks
+# make golden     rewrite the expected files of the golden tests
+BUILD ?= build
+CFLAGS ?= -O2 -g
+
+# A toolkit if there is one; otherwise tests/setup.sh fetches NVIDIA's wheels.
+FETCHED_CUDA := $(abspath build/cuda/nvidia/cu13)
+CUDA := $(patsubst %/include/nvrtc.h,%,$(firstword $(wildcard \
+  $(addsuffix /include/nvrtc.h,$(CUDA_HOME) $(FETCHED_CUDA) /usr/local/cuda))))
+
+RUNTIME_ARCHIVE := $(BUILD)/runtime.a
+PROJECT_FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -ffp-contract=off -I. -I$(BUILD) -isystem $(CUDA)/include \
+  -DRUNTIME_ARCHIVE='"$(RUNTIME_ARCHIVE)"' $(if $(filter $(FETCHED_CUDA),$(CUDA)),-DFP8C_FETCHED_CUDA='"$(CUDA)"')
+LIBRARIES := -lcjson -lm -ldl -lpthread
+
+objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
+RUNTIME := $(call objects,$(wildcard runtime/*.c))
+COMPILER := $(call objects,$(filter-out frontend/main.c,$(wildcard ir/*.c passes/*.c codegen/*.c frontend/*.c))) \
+  $(BUILD)/grammar.o $(BUILD)/lexer.o
+
+.PHONY: all clean
+.DELETE_ON_ERROR:
+all: $(BUILD)/fp8c
+
+$(BUILD)/fp8c: $(BUILD)/frontend/main.o $(COMPILER) $(RUNTIME)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
+
+$(BUILD)/%.o: %.c
+	$(if $(CUDA),,$(error No CUDA 13 headers: set CUDA_HOME, or run `make setup` to fetch them))
+	@mkdir -p $(@D)
+	$(CC) $(PROJECT_FLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+	@sed -n 's|^EMBED(.*, "\(.*\)");|$@: \1|p' $< >> $(@:.o=.d)
+
+# The runtime is linked into every model.so, from an archive inside fp8c.
+$(RUNTIME): PROJECT_FLAGS += -fPIC -fvisibility=hidden
+$(BUILD)/codegen/link.o: $(RUNTIME_ARCHIVE)
+$(RUNTIME_ARCHIVE): $(RUNTIME)
+	rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/grammar.c $(BUILD)/grammar.h &: frontend/grammar.y
+	@mkdir -p $(@D)
+	bison -Wall --defines=$(BUILD)/grammar.h -o $(BUILD)/grammar.c $<
+
+$(BUILD)/lexer.c $(BUILD)/lexer.h &: frontend/lexer.l
+	@mkdir -p $(@D)
+	flex --header-file=$(BUILD)/lexer.h -o $(BUILD)/lexer.c $<
+
+$(BUILD)/grammar.o $(BUILD)/lexer.o $(BUILD)/frontend/parse.o: $(BUILD)/grammar.h $(BUILD)/lexer.h
+$(BUILD)/grammar.o $(BUILD)/lexer.o: %.o: %.c
+	$(CC) $(PROJECT_FLAGS) $(CFLAGS) -Wno-shadow -MMD -MP -c $< -o $@
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(wildcard $(BUILD)/*.d $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

@@ -1,0 +1,8 @@
+// A graph's interface, in the form that a model.so shows it.
+#pragma once
+
+#include "ir/graph.h"
+#include "runtime/program.h"
+
+// The tensors are the graph's inputs, then its outputs. The descriptor's functions are left NULL.
+fp8c_descriptor *descriptor_from_graph(const Graph *graph);

@@ -1,0 +1,196 @@
+// How a block's threads cover a rectangle of the domain, and how they load and store it.
+//
+// The threads form a grid, ACROSS x DOWN. Each has ROWS consecutive rows, and in each row CHUNKS chunks of eight
+// elements, ACROSS chunks apart, so that a warp's accesses are contiguous. Outside the domain, loads give zero and
+// stores do nothing.
+#pragma once
+
+#include "values.cuh"
+
+#define EACH_ROW(row)                                                                                                  \
+  UNROLL                                                                                                               \
+  for (int row = 0; row < block.ROWS; row++)
+
+namespace fp8c {
+
+constexpr int CHUNK = 8, PADDING = 16, WARP = 32;
+constexpr int FOLD_BYTES = 2 * WARP * sizeof(float); // Shared memory starts with two sets of slots, one a warp.
+
+DEVICE Index padded(Index size) { return (size + PADDING - 1) / PADDING * PADDING; }
+// Where element `index` of a dense matrix lies once its rows are padded.
+DEVICE Index padded_index(Index index, Index columns) { return index / columns * padded(columns) + index % columns; }
+
+// A pass that walks BACKWARDS starts on what the pass before it left in L2.
+enum Direction { FORWARDS, BACKWARDS };
+
+template <class V, int COUNT> struct PerRow {
+  V rows[COUNT];
+  DEVICE const V &operator[](int row) const { return rows[row]; }
+};
+
+template <int Across, int Down, int Rows, int Chunks, int StagingBytes> struct Block {
+  static constexpr int ACROSS = Across, DOWN = Down, ROWS = Rows, CHUNKS = Chunks, STAGING_BYTES = StagingBytes;
+  static constexpr int THREADS = ACROSS * DOWN, LANES = CHUNKS * CHUNK, WIDTH = ACROSS * LANES, HEIGHT = DOWN * ROWS;
+  static_assert(THREADS % WARP == 0 && WIDTH % PADDING == 0);
+
+  const Index rows, columns;
+  const int x = DOWN == 1 ? thread_index() : unsigned(thread_index()) % ACROSS;
+  const int y = DOWN == 1 ? 0 : unsigned(thread_index()) / ACROSS;
+  unsigned row_block = 0, column_block = 0;
+  Index top = 0; // The block's first row.
+  int folds_done = 0;
+
+  DEVICE Block(Index rows, Index columns) : rows(rows), columns(columns) { await_earlier_kernels(); }
+
+  static DEVICE unsigned place(Direction direction) {
+    return direction == FORWARDS ? block_index() : block_count() - 1 - block_index();
+  }
+  DEVICE unsigned char *shared() const { return shared_memory<FOLD_BYTES + STAGING_BYTES>(); }
+  DEVICE unsigned char *staging() const { return shared() + FOLD_BYTES; }
+
+  DEVICE Index left() const { return Index(column_block) * WIDTH; }
+  DEVICE Index row_at(int row) const { return top + (y * ROWS + row); }
+  DEVICE Index column_at(int chunk) const { return left() + (chunk * ACROSS + x) * CHUNK; }
+  DEVICE bool has_row(int row) const { return row_at(row) < rows; }
+  // The first two tests are mostly decided at compile time.
+  DEVICE bool has_lane(int i) const {
+    return (columns > 0 && columns % WIDTH == 0) || column_at(i / CHUNK) + (columns % CHUNK ? i % CHUNK : 0) < columns;
+  }
+
+  template <class T> DEVICE Vec<T, LANES> load_line(const T *data, Index start, bool aligned, bool wanted) const {
+    constexpr int WORDS = CHUNK * sizeof(T) / 4, AT_ONCE = WORDS < 4 ? WORDS : 4;
+    Vec<T, LANES> values;
+    UNROLL
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+      Index first = start + column_at(chunk);
+      if (aligned && wanted && has_lane(chunk * CHUNK + CHUNK - 1)) {
+        UNROLL
+        for (int word = 0; word < WORDS; word += AT_ONCE)
+          load_words<AT_ONCE>((const unsigned *)(data + first) + word, values.words + chunk * WORDS + word);
+      } else if (wanted && (!aligned || columns % CHUNK)) {
+        UNROLL
+        for (int i = 0; i < CHUNK; i++)
+          if (has_lane(chunk * CHUNK + i))
+            values.put(chunk * CHUNK + i, data[first + i].bits);
+      }
+    }
+    return values;
+  }
+
+  // Columns from the domain's edge up to `end` become zero.
+  template <class T> DEVICE void store_line(T *data, Index start, bool aligned, Index end, Vec<T, LANES> values) const {
+    constexpr int WORDS = CHUNK * sizeof(T) / 4, AT_ONCE = WORDS < 4 ? WORDS : 4;
+    if (end != columns) {
+      Vec<T, LANES> inside;
+      UNROLL
+      for (int i = 0; i < LANES; i++)
+        inside.put(i, has_lane(i) ? values.code(i) : 0);
+      values = inside;
+    }
+    UNROLL
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+      Index column = column_at(chunk);
+      if (aligned && ((end > 0 && end % WIDTH == 0) || column + CHUNK <= end)) {
+        UNROLL
+        for (int word = 0; word < WORDS; word += AT_ONCE)
+          store_words<AT_ONCE>((unsigned *)(data + start + column) + word, values.words + chunk * WORDS + word);
+      } else if (!aligned || end % CHUNK) {
+        UNROLL
+        for (int i = 0; i < CHUNK; i++)
+          if (column + i < end)
+            data[start + column + i].bits = values.code(chunk * CHUNK + i);
+      }
+    }
+  }
+
+  // Loads come before the loop over rows, so that all are in flight together.
+  template <class T> DEVICE auto load(const T *data, Index pitch = 0, Index offset = 0) const {
+    PerRow<Vec<T, LANES>, ROWS> tile;
+    UNROLL
+    for (int row = 0; row < ROWS; row++)
+      tile.rows[row] = load_line(data, row_at(row) * pitch + offset, (pitch | offset) % CHUNK == 0, has_row(row));
+    return tile;
+  }
+
+  template <class T> DEVICE auto load_per_row(const T *data) const {
+    PerRow<Vec<T, 1>, ROWS> values;
+    UNROLL
+    for (int row = 0; row < ROWS; row++)
+      values.rows[row].put(0, has_row(row) ? data[row_at(row)].bits : 0);
+    return values;
+  }
+
+  template <class T> DEVICE auto load_per_column(const T *data, Index offset = 0) const {
+    return load_line(data, offset, offset % CHUNK == 0, true);
+  }
+
+  template <class T> DEVICE Vec<T, 1> load_scalar(const T *data) const { return {{data->bits}}; }
+
+  // The indexed path: `element(r, c)` finds one element by itself.
+  template <bool BY_ROW, bool BY_COLUMN, class Element> DEVICE auto gather(int row, Element element) const {
+    constexpr int N = BY_COLUMN ? LANES : 1;
+    Vec<decltype(element(0, 0)), N> values;
+    UNROLL
+    for (int i = 0; i < N; i++)
+      if ((!BY_ROW || has_row(row)) && (!BY_COLUMN || has_lane(i)))
+        values.put(i, element(BY_ROW ? row_at(row) : 0, BY_COLUMN ? column_at(i / CHUNK) + i % CHUNK : 0).bits);
+    return values;
+  }
+
+  template <class T, class V>
+  DEVICE void store(int row, const V &values, T *data, Index pitch = 0, Index offset = 0) const {
+    if (has_row(row))
+      store_line(data, row_at(row) * pitch + offset, (pitch | offset) % CHUNK == 0, columns, packed<T, LANES>(values));
+  }
+
+  template <class T, class V> DEVICE void store_padded(int row, const V &values, T *data) const {
+    if (has_row(row))
+      store_line(data, row_at(row) * padded(columns), true, padded(columns), packed<T, LANES>(values));
+  }
+
+  template <class T, class V> DEVICE void store_per_row(int row, const V &value, T *data) const {
+    if (x == 0 && column_block == 0 && has_row(row))
+      data[row_at(row)].bits = packed<T, 1>(value).code(0);
+  }
+
+  template <class T, class V> DEVICE void store_per_column(const V &values, T *data, Index offset = 0) const {
+    if (y == 0 && row_block == 0)
+      store_line(data, offset, offset % CHUNK == 0, columns, packed<T, LANES>(values));
+  }
+
+  template <class T, class V> DEVICE void store_scalar(const V &value, T *data) const {
+    if (thread_index() == 0 && block_index() == 0)
+      data->bits = packed<T, 1>(value).code(0);
+  }
+};
+
+// The three layouts differ only in where a block lies. There is always a block, even for no elements.
+
+template <int THREADS, int CHUNKS> struct Flat : Block<THREADS, 1, 1, CHUNKS, 0> {
+  DEVICE Flat(Index elements, Direction direction = FORWARDS) : Flat::Block(1, elements) {
+    this->column_block = this->place(direction);
+  }
+};
+
+template <int ACROSS, int DOWN, int CHUNKS, int STAGING_BYTES = 0>
+struct Rows : Block<ACROSS, DOWN, 1, CHUNKS, STAGING_BYTES> {
+  DEVICE Rows(Index rows, Index columns, Direction direction = FORWARDS) : Rows::Block(rows, columns) {
+    this->row_block = this->place(direction);
+    this->top = Index(this->row_block) * DOWN;
+  }
+
+  // A block that carries column folds takes many rows in turn.
+  DEVICE bool advance() { return (this->top += Index(block_count()) * DOWN) < this->rows; }
+};
+
+template <int ACROSS, int DOWN, int ROWS, int STAGING_BYTES = 0>
+struct Tiles : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES> {
+  DEVICE Tiles(Index rows, Index columns, Direction direction = FORWARDS) : Tiles::Block(rows, columns) {
+    unsigned column_blocks = columns ? (columns + this->WIDTH - 1) / this->WIDTH : 1;
+    this->row_block = this->place(direction) / column_blocks;
+    this->column_block = this->place(direction) % column_blocks;
+    this->top = Index(this->row_block) * this->HEIGHT;
+  }
+};
+
+} // namespace fp8c

@@ -1,0 +1,83 @@
+// The element types, and their conversions in plain integer code.
+#pragma once
+
+#ifdef __CUDACC__
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#else
+#define DEVICE inline
+#define UNROLL
+#endif
+
+#undef INFINITY
+#undef NAN
+#define INFINITY as_float(0x7f800000)
+#define NAN as_float(0x7fffffff)
+
+namespace fp8c {
+
+using Index = long long;
+
+#ifdef __CUDACC__
+DEVICE float as_float(unsigned bits) { return __uint_as_float(bits); }
+DEVICE unsigned as_bits(float value) { return __float_as_uint(value); }
+#else
+DEVICE float as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+DEVICE unsigned as_bits(float value) { return __builtin_bit_cast(unsigned, value); }
+#endif
+
+template <class Bits, int Mantissa, int Bias, unsigned Largest, unsigned NotANumber, bool Infinities> struct Format {
+  static constexpr int MANTISSA = Mantissa, BIAS = Bias;
+  static constexpr unsigned LARGEST = Largest, NOT_A_NUMBER = NotANumber, SIGN = 1U << (8 * sizeof(Bits) - 1);
+  static constexpr bool INFINITIES = Infinities;
+  Bits bits;
+};
+
+using f32 = Format<unsigned, 23, 127, 0x7f7fffff, 0x7fffffff, true>;
+using f16 = Format<unsigned short, 10, 15, 0x7bff, 0x7fff, true>;
+using bf16 = Format<unsigned short, 7, 127, 0x7f7f, 0x7fff, true>;
+using e4m3 = Format<unsigned char, 3, 7, 0x7e, 0x7f, false>;
+using e5m2 = Format<unsigned char, 2, 15, 0x7b, 0x7f, true>;
+using e4m3fnuz = Format<unsigned char, 3, 8, 0x7f, 0x80, false>;
+using e5m2fnuz = Format<unsigned char, 2, 16, 0x7f, 0x80, false>;
+using boolean = Format<unsigned char, 0, 1, 1, 0x7f, false>; // Codes 0 and 1 mean 0 and 1.
+
+template <class T> DEVICE unsigned encode_in_software(float value, bool saturate) {
+  constexpr int DROPPED = 23 - T::MANTISSA;
+  unsigned magnitude = as_bits(value) & 0x7fffffff, code;
+  if (magnitude > 0x7f800000)
+    return T::NOT_A_NUMBER;
+  if (magnitude < unsigned(128 - T::BIAS) << 23) {
+    // Adding this leaves the subnormal's steps, rounded, in the low bits.
+    float anchor = as_float(unsigned(128 - T::BIAS + DROPPED) << 23);
+    code = as_bits(as_float(magnitude) + anchor) - as_bits(anchor);
+  } else {
+    unsigned to_nearest_even = (1U << (DROPPED - 1)) - 1 + (magnitude >> DROPPED & 1);
+    code = (magnitude - (unsigned(127 - T::BIAS) << 23) + to_nearest_even) >> DROPPED;
+  }
+  if (code > T::LARGEST) {
+    if (!saturate && !T::INFINITIES)
+      return T::NOT_A_NUMBER;
+    code = T::LARGEST + !saturate;
+  }
+  bool keeps_sign = code || T::NOT_A_NUMBER != T::SIGN;
+  return as_bits(value) >> 31 && keeps_sign ? code | T::SIGN : code;
+}
+
+template <class T> DEVICE float decode(T, unsigned code) {
+  unsigned magnitude = code & (T::SIGN - 1);
+  if (code == T::NOT_A_NUMBER || magnitude > T::LARGEST + T::INFINITIES)
+    return NAN;
+  float rebias = as_float(unsigned(254 - T::BIAS) << 23);
+  float value = magnitude > T::LARGEST ? INFINITY : as_float(magnitude << (23 - T::MANTISSA)) * rebias;
+  return code & T::SIGN ? -value : value;
+}
+DEVICE float decode(f32, unsigned code) { return as_float(code); }
+DEVICE float decode(bf16, unsigned code) { return as_float(code << 16); }
+
+// Two codes side by side, the first in the low bits. FP8 saturates. gpu.cuh overloads this with the hardware's casts.
+template <class T> DEVICE unsigned encode_pair(T, float low, float high) {
+  return encode_in_software<T>(low, sizeof(T) == 1) | encode_in_software<T>(high, sizeof(T) == 1) << 8 * sizeof(T);
+}
+
+} // namespace fp8c

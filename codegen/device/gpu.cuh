@@ -1,0 +1,92 @@
+// What only a GPU has. host.cuh holds a plain twin of each function.
+#pragma once
+
+#include "formats.cuh"
+
+#define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
+
+namespace fp8c {
+
+DEVICE int thread_index() { return threadIdx.x; }
+DEVICE unsigned block_index() { return blockIdx.x; }
+DEVICE unsigned block_count() { return gridDim.x; }
+DEVICE void sync_block() { __syncthreads(); }
+DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
+DEVICE unsigned warp_max(unsigned value) { return __reduce_max_sync(~0U, value); }
+DEVICE unsigned atomic_max(unsigned *target, unsigned value) { return atomicMax(target, value); }
+DEVICE void fence() { __threadfence(); }
+DEVICE unsigned permute(unsigned a, unsigned b, unsigned selector) { return __byte_perm(a, b, selector); }
+
+template <int BYTES> DEVICE unsigned char *shared_memory() {
+  __shared__ __align__(16) unsigned char bytes[BYTES];
+  return bytes;
+}
+
+// Kernels are launched while the one before still runs, so each calls this before it touches memory.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+template <int WORDS> DEVICE void load_words(const void *address, unsigned *words) {
+  if constexpr (WORDS == 4) {
+    uint4 v = *(const uint4 *)address;
+    words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
+  } else {
+    uint2 v = *(const uint2 *)address;
+    words[0] = v.x, words[1] = v.y;
+  }
+}
+
+template <int WORDS> DEVICE void store_words(void *address, const unsigned *words) {
+  if constexpr (WORDS == 4)
+    *(uint4 *)address = uint4{words[0], words[1], words[2], words[3]};
+  else if constexpr (WORDS == 2)
+    *(uint2 *)address = uint2{words[0], words[1]};
+  else
+    *(unsigned *)address = words[0];
+}
+
+// fmaxf and fminf would drop NaN.
+DEVICE float larger(float a, float b) {
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+}
+
+DEVICE float smaller(float a, float b) {
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+}
+
+DEVICE float reciprocal_root(float a) { return rsqrtf(a); }
+
+// Each instruction puts its first source in the high half.
+#define PAIRED_CAST(Type, Result, constraint, instruction)                                                             \
+  DEVICE unsigned encode_pair(Type, float low, float high) {                                                           \
+    Result pair;                                                                                                       \
+    asm(instruction " %0, %1, %2;" : constraint(pair) : "f"(high), "f"(low));                                          \
+    return pair;                                                                                                       \
+  }
+PAIRED_CAST(f16, unsigned, "=r", "cvt.rn.f16x2.f32")
+PAIRED_CAST(bf16, unsigned, "=r", "cvt.rn.bf16x2.f32")
+PAIRED_CAST(e4m3, unsigned short, "=h", "cvt.rn.satfinite.e4m3x2.f32")
+PAIRED_CAST(e5m2, unsigned short, "=h", "cvt.rn.satfinite.e5m2x2.f32")
+#undef PAIRED_CAST
+
+DEVICE float decode(f16, unsigned code) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)code));
+  return value;
+}
+
+DEVICE float decode(e5m2, unsigned code) { return decode(f16{}, code << 8); }
+
+DEVICE float decode(e4m3, unsigned code) {
+  unsigned halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((unsigned short)code));
+  return decode(f16{}, halves);
+}
+
+} // namespace fp8c

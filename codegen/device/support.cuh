@@ -1,0 +1,50 @@
+// The two kernels that the runtime launches for itself.
+#pragma once
+
+#include "gemm_call.h"
+#include "values.cuh"
+
+namespace fp8c {
+
+// A thread clears CLEARED_BY_THREAD bytes. `bytes` is aligned to that, but the range need not be.
+DEVICE void clear(unsigned char *bytes, Index first, Index end) {
+  await_earlier_kernels();
+  Index at = (first / CLEARED_BY_THREAD + Index(block_index()) * SUPPORT_THREADS + thread_index()) * CLEARED_BY_THREAD;
+  unsigned zeros[CLEARED_BY_THREAD / 4] = {};
+  if (at >= first && at + CLEARED_BY_THREAD <= end)
+    return store_words<CLEARED_BY_THREAD / 4>(bytes + at, zeros);
+  for (Index i = at < first ? first : at; i < end && i < at + CLEARED_BY_THREAD; i++)
+    bytes[i] = 0;
+}
+
+// Types are numbered as in fp8c_type. The fnuz types never get here: the compiler widens them.
+DEVICE float matrix_element(const GemmMatrix &matrix, Index outer, Index inner) {
+  Index at = matrix.transposed ? inner * matrix.pitch + outer : outer * matrix.pitch + inner;
+  switch (matrix.type) {
+  case 0: return decode(f32{}, ((const f32 *)matrix.data)[at].bits);
+  case 1: return decode(f16{}, ((const f16 *)matrix.data)[at].bits);
+  case 2: return decode(bf16{}, ((const bf16 *)matrix.data)[at].bits);
+  case 3: return decode(e4m3{}, ((const e4m3 *)matrix.data)[at].bits);
+  default: return decode(e5m2{}, ((const e5m2 *)matrix.data)[at].bits);
+  }
+}
+
+// The way through when cuBLASLt refuses a GEMM: slow, and right for every shape.
+DEVICE void plain_gemm(const GemmCall &call) {
+  await_earlier_kernels();
+  for (Index i = Index(block_index()) * SUPPORT_THREADS + thread_index(); i < call.rows * call.columns;
+       i += Index(block_count()) * SUPPORT_THREADS) {
+    Index row = i / call.columns, column = i % call.columns, at = row * call.result.pitch + column;
+    float sum = 0;
+    for (Index k = 0; k < call.inner; k++)
+      sum += matrix_element(call.a, row, k) * matrix_element(call.b, column, k);
+    sum *= call.scale_a ? call.scale_a[call.row_scales ? row : 0] : 1.0F;
+    sum *= call.scale_b ? call.scale_b[call.row_scales ? column : 0] : 1.0F;
+    if (call.result.type == 0)
+      ((float *)call.result.data)[at] = sum;
+    else
+      ((unsigned short *)call.result.data)[at] = call.result.type == 1 ? to<f16>(sum).code(0) : to<bf16>(sum).code(0);
+  }
+}
+
+} // namespace fp8c

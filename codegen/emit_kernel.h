@@ -1,0 +1,56 @@
+// Prints a Body as CUDA, one line a node, against the library in device/.
+#pragma once
+
+#include "codegen/geometry.h"
+#include "codegen/identifier.h"
+
+// The buffers that can stand for a stored value.
+typedef enum {
+  BUFFER_VALUE,
+  BUFFER_RUNNING,  // An amax that blocks raise with atomics. It is f32, and kernels read it in place of the value.
+  BUFFER_PARTIALS, // Any other fold's share from each block.
+  BUFFER_KIND_COUNT
+} BufferKind;
+
+typedef struct {
+  Node *node;
+  BufferKind kind;
+  bool written;
+  const char *name;
+} KernelParameter;
+
+typedef struct {
+  const Graph *graph;
+  const Body *body;
+  Geometry geometry;
+  // By node id. Without names the text depends only on the work, so equal kernels print alike.
+  const char *const *names;
+  const bool *pad_columns, *running, *needs_value;
+} KernelSpec;
+
+typedef struct {
+  const char *text;
+  LIST(KernelParameter) parameters; // The open dimensions follow them.
+} KernelText;
+
+KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name);
+
+// The type of an element in CUDA, and a fold's struct there.
+const char *emit_type_name(DType dtype);
+const char *emit_fold_name(const Node *fold);
+
+// The rest is shared with emit_indexed.c.
+typedef struct {
+  Arena *arena;
+  const KernelSpec *spec;
+  Identifiers identifiers;
+  KernelText result;
+  Text loads, before, loop, after;
+  const char **values; // By term index: a variable, or an expression.
+  int *uses;
+} Emitter;
+
+const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, bool written);
+const char *emitter_dim(const Emitter *emitter, Dim dim);
+// An expression for a TERM_INDEXED_OP or TERM_INDEXED_LOAD.
+const char *emit_indexed(Emitter *emitter, const Term *term);

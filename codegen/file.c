@@ -1,0 +1,113 @@
+#include "codegen/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool fail_with_errno(Context *context, const char *action, const char *path) {
+  return fail(context, "cannot %s %s: %s", action, path, strerror(errno));
+}
+
+bool file_read(Context *context, const char *path, size_t most_bytes, Bytes *contents) {
+  FILE *file = fopen(path, "rbe");
+  if (!file)
+    return fail_with_errno(context, "read", path);
+  Text text = text_new(context->arena);
+  char chunk[1 << 16];
+  while (text.length <= most_bytes && !feof(file) && !ferror(file))
+    text_append(&text, chunk, fread(chunk, 1, sizeof chunk, file));
+  bool ok = !ferror(file) || fail_with_errno(context, "read", path);
+  fclose(file);
+  *contents = (Bytes){text.data, text.length};
+  return ok &&
+         (text.length <= most_bytes || fail(context, "%s is larger than the limit of %zu MiB", path, most_bytes >> 20));
+}
+
+static int create_sibling(Context *context, Output *output, mode_t mode) {
+  const char *slash = strrchr(output->path, '/');
+  int folder_length = slash ? (int)(slash + 1 - output->path) : 0, descriptor = -1;
+  errno = EEXIST;
+  for (int attempt = 0; descriptor < 0 && errno == EEXIST; attempt++) {
+    output->temporary = arena_format(context->arena, "%.*s.fp8c-%d-%d", folder_length, output->path, getpid(), attempt);
+    descriptor = open(output->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  }
+  if (descriptor < 0)
+    output->temporary = NULL;
+  return descriptor;
+}
+
+bool output_open(Context *context, const char *path, Output *output) {
+  *output = (Output){.path = path};
+  struct stat status;
+  char resolved[PATH_MAX];
+  bool exists = !stat(path, &status);
+  int descriptor;
+  if (text_equal(path, "-")) {
+    descriptor = dup(STDOUT_FILENO);
+  } else if (exists && !S_ISREG(status.st_mode)) {
+    descriptor = open(path, O_WRONLY | O_CLOEXEC);
+  } else {
+    if (exists && realpath(path, resolved)) // A link stays a link.
+      output->path = arena_format(context->arena, "%s", resolved);
+    descriptor = create_sibling(context, output, exists ? status.st_mode & ACCESSPERMS : DEFFILEMODE);
+  }
+  if (descriptor >= 0 && (output->stream = fdopen(descriptor, "wb")))
+    return true;
+  fail_with_errno(context, "write", path);
+  output_abandon(output);
+  return false;
+}
+
+void output_abandon(Output *output) {
+  if (output->stream)
+    fclose(output->stream);
+  if (output->temporary)
+    unlink(output->temporary);
+  output->stream = NULL;
+  output->temporary = NULL;
+}
+
+bool outputs_commit(Context *context, Output *outputs, int count) {
+  bool ok = true;
+  for (Output *output = outputs; ok && output < outputs + count; output++) {
+    ok = !fflush(output->stream) && !ferror(output->stream);
+    ok = (!fclose(output->stream) && ok) || fail_with_errno(context, "write", output->path);
+    output->stream = NULL;
+  }
+  for (Output *output = outputs; output < outputs + count; output++) {
+    if (ok && output->temporary &&
+        (ok = !rename(output->temporary, output->path) || fail_with_errno(context, "write", output->path)))
+      output->temporary = NULL;
+    output_abandon(output);
+  }
+  return ok;
+}
+
+bool file_write(Context *context, const char *path, const void *data, size_t bytes) {
+  Output output;
+  if (!output_open(context, path, &output))
+    return false;
+  fwrite(data, 1, bytes, output.stream);
+  return outputs_commit(context, &output, 1);
+}
+
+bool folder_make(Context *context, const char *path) {
+  char *partial = arena_format(context->arena, "%s/", path);
+  for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = 0;
+    if (mkdir(partial, ACCESSPERMS) && errno != EEXIST)
+      return fail_with_errno(context, "make the folder", partial);
+    *slash = '/';
+  }
+  return true;
+}
+
+bool files_are_same(const char *a, const char *b) {
+  struct stat first, second;
+  return !stat(a, &first) && !stat(b, &second) && S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}

@@ -1,0 +1,48 @@
+// Everything that one call does: its buffers, its kernels' source and its launches, in order.
+#pragma once
+
+#include "codegen/emit_kernel.h"
+#include "passes/schedule.h"
+
+typedef struct {
+  Buffer layout;
+  const char *name;
+  bool accumulates; // Starts each call at zero.
+  int first_launch, last_launch;
+} PlannedBuffer;
+
+typedef struct {
+  const char *name, *source;
+  int threads;
+} PlannedKernel;
+
+typedef LIST(Product) Traffic;
+
+typedef struct {
+  LaunchKind kind;
+  const char *name, *description;
+  int kernel;
+  Product blocks;
+  LIST(int) buffers;
+  LIST(Size) sizes;
+  GemmPlan gemm;
+  Traffic reads, writes;
+} PlannedLaunch;
+
+typedef struct {
+  const Graph *graph;
+  LIST(PlannedBuffer) buffers;
+  LIST(PlannedKernel) kernels;
+  LIST(PlannedLaunch) launches;
+  int slot_count, accumulator_slots;
+  int clear_kernel, gemm_kernel;
+} Plan;
+
+Plan *plan_build(const Schedule *schedule, bool reuse_buffers);
+// One line a launch.
+void plan_print(Text *out, const Plan *plan);
+// Gives each workspace buffer a slot. With `reuse`, buffers whose lives do not overlap share one.
+void plan_assign_slots(Plan *plan, bool reuse);
+
+const char *launch_kind_name(LaunchKind kind);
+const char *traffic_text(const Graph *graph, Traffic traffic);

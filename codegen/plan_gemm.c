@@ -1,0 +1,68 @@
+#include "codegen/planner.h"
+#include "runtime/gemm_call.h"
+
+static void count_bytes(const Planner *planner, Traffic *traffic, const Node *node) {
+  traffic_add(planner->arena, traffic, dim_multiply(node_elements(node), dim_fixed(dtypes[node->dtype].bytes)));
+}
+
+static int buffer_of(Planner *planner, const Node *node) {
+  return node ? planner_buffer(planner, schedule_home(planner->schedule, node), BUFFER_VALUE) : NO_BUFFER;
+}
+
+static MatrixPlan matrix_of(Planner *planner, const Node *node, bool transposed) {
+  bool padded = planner->schedule->boundaries.storage.pad_columns[schedule_home(planner->schedule, node)->id];
+  return (MatrixPlan){buffer_of(planner, node), (fp8c_type)node->dtype,
+                      size_padded(shape_columns(&node->shape), padded), transposed};
+}
+
+// Nothing reads the columns that these rows give, but they should not be made from uninitialised memory.
+static void clear_padding_rows(Planner *planner, const Node *node) {
+  PlannedLaunch fill = {.kind = LAUNCH_CLEAR_PADDING, .description = "the padding rows"};
+  fill.name = planner->names[schedule_home(planner->schedule, node)->id];
+  PUSH(planner->arena, fill.buffers, buffer_of(planner, node));
+  planner_add_launch(planner, fill);
+}
+
+static const char *describe(const Planner *planner, const Gemm *gemm) {
+  const Graph *graph = planner->plan->graph;
+  const Node *result = gemm->result;
+  Shape sizes = {3, {gemm->rows, gemm->columns, gemm->inner}};
+  Text text = text_new(planner->arena);
+  text_print(&text, "%s x %s -> %s, mnk %s", dtypes[result->operands[GEMM_A]->dtype].name,
+             dtypes[result->operands[GEMM_B]->dtype].name, dtypes[result->dtype].name,
+             shape_text(planner->arena, &sizes, &graph->open));
+  if (result->op == OP_SCALED_MATMUL)
+    text_print(&text, ", %s scales, %s accumulation%s", gemm->row_scales ? "row" : "scalar",
+               result->attributes.fast_accum ? "fast" : "slow",
+               gemm->pad_result || gemm->operands[GEMM_A].pad_columns ? ", padded" : "");
+  return text.data;
+}
+
+void planner_add_gemm(Planner *planner, const Gemm *gemm) {
+  const GemmOperand *operands = gemm->operands;
+  planner_need_clear_kernel(planner); // For an empty inner dimension.
+  if (planner->plan->gemm_kernel < 0)
+    planner->plan->gemm_kernel =
+        planner_add_kernel(planner, "fp8c_plain_gemm", SUPPORT_THREADS, "Runs only if cuBLASLt refuses a GEMM.",
+                           "KERNEL(SUPPORT_THREADS) fp8c_plain_gemm(GemmCall call) { plain_gemm(call); }\n");
+  PlannedLaunch launch = {
+      .kind = LAUNCH_GEMM, .name = planner->names[gemm->result->id], .description = describe(planner, gemm)};
+  for (GemmRole role = 0; role < GEMM_OPERAND_COUNT; role++) {
+    if (operands[role].pad_rows)
+      clear_padding_rows(planner, operands[role].node);
+    if (operands[role].node)
+      count_bytes(planner, &launch.reads, operands[role].node);
+  }
+  count_bytes(planner, &launch.writes, gemm->result);
+  launch.gemm = (GemmPlan){.rows = size_of_dim(gemm->rows),
+                           .columns = size_padded(gemm->columns, gemm->pad_result),
+                           .inner = size_padded(gemm->inner, operands[GEMM_A].pad_columns),
+                           .row_scales = gemm->row_scales,
+                           .fast_accum = gemm->result->attributes.fast_accum};
+  launch.gemm.a = matrix_of(planner, operands[GEMM_A].node, operands[GEMM_A].transposed);
+  launch.gemm.b = matrix_of(planner, operands[GEMM_B].node, operands[GEMM_B].transposed);
+  launch.gemm.scale_a = buffer_of(planner, operands[GEMM_SCALE_A].node);
+  launch.gemm.scale_b = buffer_of(planner, operands[GEMM_SCALE_B].node);
+  launch.gemm.result = matrix_of(planner, gemm->result, false);
+  planner_add_launch(planner, launch);
+}

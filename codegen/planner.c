@@ -1,0 +1,57 @@
+#include "codegen/planner.h"
+
+#include "runtime/gemm_call.h"
+
+Size size_padded(Dim dim, bool padded) {
+  Size size = size_of_dim(dim);
+  size.divisor = size.multiple = padded ? GEMM_ALIGNMENT : 0;
+  return size;
+}
+
+void traffic_add(Arena *arena, Traffic *traffic, Dim bytes) {
+  EACH (term, *traffic)
+    if (term->a.extent.powers == bytes.powers && !term->a.divisor) {
+      term->a.extent.factor += bytes.factor;
+      return;
+    }
+  if (bytes.factor)
+    PUSH(arena, *traffic, (Product){size_of_dim(bytes), size_of_dim(dim_fixed(1))});
+}
+
+int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {
+  Plan *plan = planner->plan;
+  const Storage *storage = &planner->schedule->boundaries.storage;
+  int *known = &planner->buffers[node->id][kind];
+  if (!*known) {
+    bool value = kind == BUFFER_VALUE;
+    Buffer layout = {.space = SPACE_WORKSPACE,
+                     .element_bytes = dtypes[value ? node->dtype : DTYPE_F32].bytes,
+                     .rows = size_padded(shape_rows(&node->shape), value && storage->pad_rows[node->id]),
+                     .pitch = size_padded(shape_columns(&node->shape), value && storage->pad_columns[node->id])};
+    PUSH(planner->arena, plan->buffers,
+         (PlannedBuffer){layout, planner->names[node->id], kind == BUFFER_RUNNING, plan->launches.count, 0});
+    *known = plan->buffers.count;
+  }
+  plan->buffers.items[*known - 1].last_launch = plan->launches.count;
+  return *known - 1;
+}
+
+int planner_add_kernel(Planner *planner, const char *name, int threads, const char *comment, const char *definition) {
+  const char *source =
+      arena_format(planner->arena, "// %s\n#include \"fp8c.cuh\"\nnamespace fp8c {\n\n%s\n} // namespace fp8c\n",
+                   comment, definition);
+  PUSH(planner->arena, planner->plan->kernels, (PlannedKernel){name, source, threads});
+  return planner->plan->kernels.count - 1;
+}
+
+void planner_add_launch(Planner *planner, PlannedLaunch launch) {
+  PUSH(planner->arena, planner->plan->launches, launch);
+}
+
+void planner_need_clear_kernel(Planner *planner) {
+  if (planner->plan->clear_kernel < 0)
+    planner->plan->clear_kernel =
+        planner_add_kernel(planner, "fp8c_clear", SUPPORT_THREADS, "Zeroes accumulators and padding.",
+                           "KERNEL(SUPPORT_THREADS) fp8c_clear(unsigned char *bytes, Index first, Index end) {\n"
+                           "  clear(bytes, first, end);\n}\n");
+}

@@ -1,0 +1,18 @@
+// What a model is compiled for.
+#pragma once
+
+#include "ir/diagnostic.h"
+#include "runtime/program.h"
+
+typedef struct {
+  bool cpu;
+  int count, architectures[MAX_TARGETS];
+} Targets;
+
+// A list such as "sm_89,sm_90", or "cpu" alone.
+bool targets_parse(Context *context, const char *list, Targets *targets);
+// The GPU present, else sm_90.
+Targets targets_default(void);
+// Whether cuBLASLt has row scales on all of them. The cpu target stands in for sm_90.
+bool targets_have_row_scales(const Targets *targets);
+const char *targets_text(Arena *arena, const Targets *targets);

@@ -1,0 +1,9 @@
+// The four things that fp8c does. Each returns false after an error.
+#pragma once
+
+#include "frontend/options.h"
+
+bool command_compile(Context *context, const Options *options);
+bool command_run(Context *context, const Options *options);
+bool command_eval(Context *context, const Options *options);
+bool command_bench(Context *context, const Options *options);

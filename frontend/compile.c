@@ -1,0 +1,148 @@
+// fp8c model.ir -o model.so
+#include <string.h>
+
+#include "codegen/device_library.h"
+#include "codegen/emit_host.h"
+#include "codegen/link.h"
+#include "frontend/commands.h"
+#include "frontend/load.h"
+#include "frontend/parse.h"
+
+typedef enum { STAGE_IR, STAGE_PLAN, STAGE_CUDA, STAGE_PTX, STAGE_C, STAGE_LIBRARY } Stage;
+
+typedef struct {
+  Context *context;
+  const Options *options;
+  Stage stage;
+  Targets targets;
+  const char *stem; // The output's path without ".so".
+  const char *prefix;
+  const Schedule *schedule;
+  const Plan *plan;
+} Job;
+
+static bool choose_stage(Job *job) {
+  static const char *const names[] = {"ir", "plan", "cuda", "ptx", "c"};
+  const char *wanted = job->options->emit;
+  job->stage = STAGE_LIBRARY;
+  for (Stage stage = 0; stage < STAGE_LIBRARY; stage++)
+    if (text_equal(wanted, names[stage]))
+      job->stage = stage;
+  return !wanted || job->stage != STAGE_LIBRARY ||
+         fail_usage(job->context, "--emit takes ir, plan, cuda, ptx or c, not '%s'", wanted);
+}
+
+static bool choose_targets(Job *job) {
+  if (!job->options->targets)
+    job->targets = targets_default();
+  else if (!targets_parse(job->context, job->options->targets, &job->targets))
+    return false;
+  return job->stage != STAGE_PTX || !job->targets.cpu || fail_usage(job->context, "the cpu target has no PTX");
+}
+
+static void choose_names(Job *job) {
+  Arena *arena = job->context->arena;
+  const char *output = job->stage == STAGE_LIBRARY && job->options->output ? job->options->output : "model.so";
+  size_t length = strlen(output);
+  job->stem = arena_copy(arena, output, length > 3 && text_equal(output + length - 3, ".so") ? length - 3 : length);
+  const char *slash = strrchr(job->stem, '/');
+  job->prefix = identifier_from(arena, job->options->name ? job->options->name : slash ? slash + 1 : job->stem);
+  if (text_equal(job->prefix, "fp8c") || text_equal(job->prefix, "runtime")) // These start the runtime's own names.
+    job->prefix = arena_format(arena, "%s_model", job->prefix);
+}
+
+static bool make_plan(Job *job) {
+  Context *context = job->context;
+  Pipeline pipeline = {.library = load_library(context),
+                       .parse = parse_source,
+                       .target_has_row_scales = targets_have_row_scales(&job->targets)};
+  if (!(pipeline.graph = load_graph(context, pipeline.library, job->options->model, &job->options->instantiation)))
+    return false;
+  Text dumps = text_new(context->arena);
+  bool ok = passes_run(&pipeline, &job->options->passes, &dumps);
+  if ((dumps.length && !file_write(context, "-", dumps.data, dumps.length)) || !ok)
+    return false;
+  job->schedule = schedule_build(pipeline.graph, pipeline.fusions);
+  job->plan = plan_build(job->schedule, pipeline.reuse_buffers);
+  return true;
+}
+
+// The library goes into a subfolder, so that `nvcc -I FOLDER/include` compiles a dumped kernel.
+static bool dump_kernels(const Job *job, const char *folder) {
+  Context *context = job->context;
+  bool ok = folder_make(context, arena_format(context->arena, "%s/include", folder));
+  for (const Header *header = device_headers; ok && header < device_headers + device_header_count; header++)
+    ok = file_write(context, arena_format(context->arena, "%s/include/%s", folder, header->name), header->text,
+                    strlen(header->text));
+  for (int i = 0; ok && i < job->plan->kernels.count; i++) {
+    const PlannedKernel *kernel = &job->plan->kernels.items[i];
+    if (i != job->plan->clear_kernel && i != job->plan->gemm_kernel)
+      ok =
+          file_write(context, arena_format(context->arena, "%s/%s", folder, kernel_source_file(context->arena, kernel)),
+                     kernel->source, strlen(kernel->source));
+  }
+  return ok;
+}
+
+static bool compile_kernels(const Job *job, CompiledKernels *compiled) {
+  if (!job->targets.cpu && !cubins_compile(job->plan, &job->targets, job->stage == STAGE_PTX, compiled))
+    return false;
+  EACH (result, *compiled)
+    if (job->options->verbose)
+      fprintf(stderr, "%s sm_%d: %d threads, %d registers, %d bytes spilled\n", result->kernel->name,
+              result->architecture, result->kernel->threads, result->registers, result->spilled_bytes);
+  return true;
+}
+
+static bool emit_stage(const Job *job) {
+  Text out = text_new(job->context->arena);
+  CompiledKernels compiled = {0};
+  if (job->stage == STAGE_IR)
+    schedule_print(&out, job->schedule);
+  else if (job->stage == STAGE_PLAN)
+    plan_print(&out, job->plan);
+  else if (job->stage == STAGE_C)
+    emit_host_code(&out, job->plan, &job->targets, job->prefix);
+  else if (job->stage == STAGE_CUDA)
+    EACH (kernel, job->plan->kernels)
+      text_join(&out, "\n", kernel->source);
+  else if (!compile_kernels(job, &compiled))
+    return false;
+  EACH (ptx, compiled)
+    text_join(&out, "\n", ptx->image.data);
+  return file_write(job->context, job->options->output ? job->options->output : "-", out.data, out.length);
+}
+
+static bool write_library(const Job *job) {
+  Context *context = job->context;
+  const char *header_path = arena_format(context->arena, "%s.h", job->stem);
+  if (files_are_same(header_path, job->options->model))
+    return fail_usage(context, "the header %s would overwrite the model", header_path);
+  CompiledKernels cubins = {0};
+  Bytes library;
+  Text header = text_new(context->arena);
+  emit_header(&header, job->plan->graph, job->prefix);
+  Output outputs[2];
+  if (!compile_kernels(job, &cubins) || !link_model(job->plan, &job->targets, cubins, job->prefix, &library) ||
+      !output_open(context, job->options->output, &outputs[0]))
+    return false;
+  fwrite(library.data, 1, library.bytes, outputs[0].stream);
+  if (!outputs[0].temporary) // A device or a pipe has nothing beside it.
+    return outputs_commit(context, outputs, 1);
+  if (!output_open(context, header_path, &outputs[1])) {
+    output_abandon(&outputs[0]);
+    return false;
+  }
+  fwrite(header.data, 1, header.length, outputs[1].stream);
+  return outputs_commit(context, outputs, 2);
+}
+
+bool command_compile(Context *context, const Options *options) {
+  Job job = {.context = context, .options = options};
+  if (!choose_stage(&job) || !choose_targets(&job))
+    return false;
+  choose_names(&job);
+  if (!make_plan(&job) || (options->dump_kernels && !dump_kernels(&job, options->dump_kernels)))
+    return false;
+  return job.stage != STAGE_LIBRARY ? emit_stage(&job) : !options->output || write_library(&job);
+}

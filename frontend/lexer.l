@@ -1,0 +1,72 @@
+/* Line breaks end statements, except inside ( ) and [ ], and before a rule's `=>`. */
+%option reentrant bison-bridge bison-locations extra-type="Parser *"
+%option noyywrap nounput noinput nodefault never-interactive warn 8bit
+
+%top{
+#include "frontend/parse.h"
+#include "grammar.h"
+}
+
+%{
+#include <stdlib.h>
+
+static Position advance(Parser *parser, int length) {
+  parser->next_offset += length;
+  return (Position){parser->source, parser->line, parser->next_offset - length, length};
+}
+
+#define YY_USER_ACTION *yylloc = advance(yyextra, (int)yyleng);
+#define REFUSE(...) return fail_at(yyextra->context, *yylloc, __VA_ARGS__), YYerror
+#define NAMED(token, start, length) \
+  return yylval->name = (Name){arena_copy(yyextra->context->arena, start, (size_t)(length)), *yylloc}, token
+%}
+
+BREAK    \r\n|\n|\r
+WORD     [A-Za-z_][A-Za-z0-9_]*
+DIGITS   [0-9]+
+EXPONENT [eE][-+]?{DIGITS}
+NUMBER   ({DIGITS}\.?[0-9]*|\.{DIGITS}){EXPONENT}?
+
+%%
+
+[ \t\f]+                |
+#[^\r\n]*               {}
+{BREAK}/[ \t]*"=>"      { yyextra->line++; }
+{BREAK}                 { yyextra->line++; if (!yyextra->open_brackets) return NEWLINE; }
+
+"graph"                 { NAMED(GRAPH, yytext, yyleng); }
+"func"                  { NAMED(FUNC, yytext, yyleng); }
+"rule"                  { NAMED(RULE, yytext, yyleng); }
+"if"                    { NAMED(IF, yytext, yyleng); }
+"return"                { return RETURN; }
+{WORD}(\.[A-Za-z0-9_]+)* {
+                          if (yyleng > MAX_NAME_BYTES) REFUSE("a name has at most %d bytes", MAX_NAME_BYTES);
+                          NAMED(NAME, yytext, yyleng);
+                        }
+\"[^"\r\n]*\"           { NAMED(STRING, yytext + 1, yyleng - 2); }
+{DIGITS}                { yylval->number = strtod(yytext, NULL); return yylval->number < 0x1p53 ? INTEGER : NUMBER; }
+{NUMBER}                { yylval->number = strtod(yytext, NULL); return NUMBER; }
+{NUMBER}{WORD}          { REFUSE("'%.40s' is neither a number nor a name", yytext); }
+
+"<="                    { return LESS_EQUAL; }
+">="                    { return GREATER_EQUAL; }
+"=="                    { return EQUAL; }
+"!="                    { return NOT_EQUAL; }
+"=>"                    { return ARROW; }
+"**"|"^"                { REFUSE("write a power as pow(x, n)"); }
+"@"                     { REFUSE("write a matrix product as matmul(a, b)"); }
+[([]                    {
+                          if (++yyextra->open_brackets > MAX_NESTING)
+                            REFUSE("brackets are nested more than %d deep", MAX_NESTING);
+                          return *yytext;
+                        }
+[)\]]                   { yyextra->open_brackets -= yyextra->open_brackets > 0; return *yytext; }
+[-+*/<>=,:{}]           { return *yytext; }
+
+\xe2\x80[\x98-\x9f]     { REFUSE("a smart quote; the IR is plain ASCII outside comments"); }
+[\xc2-\xf4][\x80-\xbf]{1,3} { REFUSE("unexpected '%s'; the IR is plain ASCII outside comments", yytext); }
+[!-~]                   { REFUSE("unexpected '%s'", yytext); }
+.                       { REFUSE("unexpected byte 0x%02x", (unsigned char)*yytext); }
+<<EOF>>                 { *yylloc = advance(yyextra, 0); return YYEOF; }
+
+%%

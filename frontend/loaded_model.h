@@ -1,0 +1,32 @@
+// A model.so, opened on its device, with the memory that the fp8c command needs there.
+#pragma once
+
+#include "frontend/binding.h"
+#include "runtime/driver.h"
+
+typedef struct {
+  Context *context;
+  const fp8c_descriptor *descriptor;
+  fp8c_model *model;
+  bool on_gpu;
+  Driver driver;
+  CUcontext gpu;
+  LIST(void *) allocations;
+} LoadedModel;
+
+// Loading only reads the descriptor; opening finds the device. A loaded model must be closed, even after a failure.
+bool loaded_model_load(Context *context, const char *path, LoadedModel *loaded);
+bool loaded_model_open(LoadedModel *loaded);
+void loaded_model_close(LoadedModel *loaded);
+
+// These turn a status into an error: one from the model, or from this program's own use of the driver.
+bool loaded_model_check(const LoadedModel *loaded, fp8c_status status);
+bool loaded_model_check_driver(const LoadedModel *loaded, fp8c_status status);
+#define CALL_DRIVER(loaded, ...) loaded_model_check_driver(loaded, DRIVER_CALL(&(loaded)->driver, __VA_ARGS__))
+
+// Device memory that lasts until the model is closed, filled from `contents` unless that is NULL.
+bool loaded_model_allocate(LoadedModel *loaded, const void *contents, size_t bytes, void **address);
+// Puts the binding's tensors and a workspace on the device.
+bool loaded_model_prepare_call(LoadedModel *loaded, const Binding *binding, fp8c_call *call);
+// Waits for the device, and copies the outputs back.
+bool loaded_model_fetch_outputs(const LoadedModel *loaded, const fp8c_call *call, const Binding *binding);

@@ -1,0 +1,48 @@
+#include <signal.h>
+#include <stdlib.h>
+
+#include "codegen/file.h"
+#include "frontend/commands.h"
+
+#define VERSION "0.1.0"
+
+enum { EXIT_USAGE = 2 };
+
+static void out_of_memory(void) {
+  fputs("fp8c: error: out of memory\n", stderr);
+  exit(EXIT_FAILURE);
+}
+
+static bool check_output_is_no_input(Context *context, const Options *options) {
+  bool clashes = options->output && files_are_same(options->output, options->model);
+  EACH (input, options->inputs)
+    clashes |= options->output && files_are_same(options->output, *input);
+  return !clashes || fail_usage(context, "the output %s would overwrite an input", options->output);
+}
+
+static bool dispatch(Context *context, const Options *options) {
+  static bool (*const commands[COMMAND_COUNT])(Context *, const Options *) = {command_compile, command_run,
+                                                                              command_eval, command_bench};
+  Text answer = text_new(context->arena);
+  if (options->help)
+    options_print_help(&answer, options->command);
+  else if (options->version)
+    text_print(&answer, "fp8c " VERSION "\n");
+  else if (options->list_passes)
+    options_print_passes(&answer);
+  else
+    return check_output_is_no_input(context, options) && commands[options->command](context, options);
+  return file_write(context, "-", answer.data, answer.length);
+}
+
+int main(int argc, char **argv) {
+  signal(SIGXFSZ, SIG_IGN); // A write past the size limit then fails, and its temporary file is removed.
+  Arena arena = {.on_exhausted = out_of_memory};
+  Context context = {.arena = &arena};
+  Options options;
+  bool ok = options_parse(&context, argc, argv, &options) && dispatch(&context, &options);
+  if (!ok)
+    fprintf(stderr, "%s\n", context.error);
+  arena_release(&arena);
+  return ok ? EXIT_SUCCESS : context.bad_usage ? EXIT_USAGE : EXIT_FAILURE;
+}

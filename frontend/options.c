@@ -1,0 +1,205 @@
+#include "frontend/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { COMPILE = 1 << COMMAND_COMPILE, RUN = 1 << COMMAND_RUN, EVAL = 1 << COMMAND_EVAL, BENCH = 1 << COMMAND_BENCH };
+
+static const struct {
+  const char *word, *usage, *summary;
+} commands[COMMAND_COUNT] = {
+    {"compile", "fp8c model.ir -o model.so [options]", "compile, and write model.h beside it"},
+    {"run", "fp8c run model.so IN... -o OUT", "run on safetensors files; a later file's tensor wins"},
+    {"eval", "fp8c eval model.ir IN... -o OUT", "the same, through the reference interpreter"},
+    {"bench", "fp8c bench model.so [-D M=8192]", "time each launch on random inputs, beside its floor"},
+};
+
+typedef struct Option Option;
+typedef bool Setter(Context *context, Options *options, const Option *option, const char *value);
+
+struct Option {
+  const char *spelling, *value; // `value` names it in the help; NULL if there is none.
+  unsigned commands;
+  Setter *set;
+  size_t field;
+  const char *help;
+};
+
+static bool set_text(Context *context, Options *options, const Option *option, const char *value) {
+  *(const char **)((char *)options + option->field) = value;
+  return *value || option->field == offsetof(Options, prefix) ||
+         fail_usage(context, "%s needs a value", option->spelling);
+}
+
+static bool set_flag(Context *context, Options *options, const Option *option, const char *value) {
+  (void)context, (void)value;
+  return *(bool *)((char *)options + option->field) = true;
+}
+
+static bool set_dimension(Context *context, Options *options, const Option *option, const char *value) {
+  (void)option;
+  const char *equals = strchr(value, '=');
+  if (!equals || equals == value)
+    return fail_usage(context, "-D takes NAME=SIZE, not '%s'", value);
+  char *end;
+  errno = 0;
+  Define define = {arena_copy(context->arena, value, (size_t)(equals - value)), strtoll(equals + 1, &end, 10)};
+  if (!isdigit((unsigned char)equals[1]) || *end || errno || define.size > MAX_DIMENSION)
+    return fail_usage(context, "-D %s: a size is a whole number from 0 to 2^31 - 1", value);
+  EACH (earlier, options->instantiation.defines)
+    if (text_equal(earlier->name, define.name)) {
+      *earlier = define;
+      return true;
+    }
+  PUSH(context->arena, options->instantiation.defines, define);
+  return true;
+}
+
+static int find_pass(Context *context, const char *name) {
+  Suggestion suggestion = {.misspelt = name};
+  for (int i = 0; i < pass_count; i++)
+    suggestion_consider(&suggestion, passes[i].name);
+  if (pass_find(name) < 0)
+    fail_usage(context, "unknown pass '%s' (see --list-passes)%s", name, suggestion_text(context->arena, &suggestion));
+  return pass_find(name);
+}
+
+static bool set_pass(Context *context, Options *options, const Option *option, const char *value) {
+  (void)option;
+  bool off = !strncmp(value, "no-", strlen("no-"));
+  int pass = find_pass(context, off ? value + strlen("no-") : value);
+  if (pass < 0)
+    return false;
+  options->passes.switches[pass] = off ? SWITCH_OFF : SWITCH_ON;
+  return !off || passes[pass].optional || fail_usage(context, "the pass %s cannot be switched off", passes[pass].name);
+}
+
+static bool set_print_after(Context *context, Options *options, const Option *option, const char *value) {
+  (void)option;
+  for (int i = 0; i < pass_count; i++)
+    options->passes.print_after[i] |= text_equal(value, "all") || text_equal(value, passes[i].name);
+  return text_equal(value, "all") || find_pass(context, value) >= 0;
+}
+
+#define TEXT(field) set_text, offsetof(Options, field)
+#define FLAG(field) set_flag, offsetof(Options, field)
+
+// clang-format off
+static const Option table[] = {
+  {"-o",             "FILE",      COMPILE | RUN | EVAL, TEXT(output),  "where the result goes"},
+  {"-D",             "NAME=SIZE", COMPILE | RUN | EVAL | BENCH, set_dimension, 0, "fix a dimension"},
+  {"--graph",        "NAME",      COMPILE | EVAL, TEXT(instantiation.graph_name), "pick one of the file's graphs"},
+  {"--target",       "LIST",      COMPILE,        TEXT(targets),       "sm_89, sm_90, sm_100, sm_120, or cpu alone (default: the GPU present, else sm_90)"},
+  {"--name",         "NAME",      COMPILE,        TEXT(name),          "the prefix of the header's functions (default: the output's name)"},
+  {"-f",             "[no-]PASS", COMPILE,        set_pass, 0,         "switch one pass on or off"},
+  {"-O0",            NULL,        COMPILE,        FLAG(passes.minimal), "switch off every optional pass that -f does not name"},
+  {"--list-passes",  NULL,        COMPILE,        FLAG(list_passes),   "list the passes, in order"},
+  {"--emit",         "STAGE",     COMPILE,        TEXT(emit),          "print ir, plan, cuda, ptx or c, and stop"},
+  {"--print-after",  "PASS",      COMPILE,        set_print_after, 0,  "print the IR after this pass, or after all"},
+  {"--dump-kernels", "FOLDER",    COMPILE,        TEXT(dump_kernels),  "write each kernel as a .cu file"},
+  {"--verbose",      NULL,        COMPILE,        FLAG(verbose),       "print each kernel's registers and spills"},
+  {"--prefix",       "TEXT",      RUN | EVAL,     TEXT(prefix),        "look each input up as TEXT + name first"},
+  {"--version",      NULL,        COMPILE,        FLAG(version),       "print the version"},
+  {"--help",         NULL,        COMPILE | RUN | EVAL | BENCH, FLAG(help), "print this"},
+};
+// clang-format on
+
+// Sets *attached to a value that is part of the word, as in -DK=1 or --graph=main.
+static const Option *find_option(const char *word, const char **attached) {
+  for (const Option *option = table; option < table + COUNT_OF(table); option++) {
+    size_t length = strlen(option->spelling);
+    if (strncmp(word, option->spelling, length) != 0)
+      continue;
+    bool is_long = option->spelling[1] == '-';
+    *attached = word[length] ? word + length + is_long : NULL;
+    if (!word[length] || (option->value && (!is_long || word[length] == '=')))
+      return option;
+  }
+  return NULL;
+}
+
+static bool unknown_option(Context *context, const char *word) {
+  Suggestion suggestion = {.misspelt = arena_copy(context->arena, word, strcspn(word, "="))};
+  for (int i = 0; i < COUNT_OF(table); i++)
+    if (table[i].spelling[1] == '-')
+      suggestion_consider(&suggestion, table[i].spelling);
+  return fail_usage(context, "unknown option '%s'%s", word, suggestion_text(context->arena, &suggestion));
+}
+
+// Advances *next past the option and its value.
+static bool parse_option(Context *context, Options *options, char ***next) {
+  const char *word = *(*next)++, *value = NULL;
+  const Option *option = find_option(text_equal(word, "-h") ? "--help" : word, &value);
+  if (!option)
+    return unknown_option(context, word);
+  if (!(option->commands >> options->command & 1))
+    return fail_usage(context, "%s is not an option of: %s", word, commands[options->command].usage);
+  if (option->value && !value && !(value = *(*next)++))
+    return fail_usage(context, "%s needs a value: %s", word, option->value);
+  return option->set(context, options, option, value);
+}
+
+static bool check_complete(Context *context, const Options *options) {
+  const char *usage = commands[options->command].usage;
+  bool runs = options->command == COMMAND_RUN || options->command == COMMAND_EVAL;
+  bool prints = options->emit || options->dump_kernels || options->command == COMMAND_BENCH;
+  for (int i = 0; i < pass_count; i++)
+    prints |= options->passes.print_after[i];
+  if (options->help || options->version || options->list_passes)
+    return true;
+  if (!options->model)
+    return fail_usage(context, "no model given; usage: %s (see --help)", usage);
+  if (!runs && options->inputs.count)
+    return fail_usage(context, "unexpected '%s' after '%s'; usage: %s", options->inputs.items[0], options->model,
+                      usage);
+  return options->output || prints || fail_usage(context, "no output given; usage: %s", usage);
+}
+
+bool options_parse(Context *context, int count, char **words, Options *options) {
+  *options = (Options){0};
+  char **next = words + 1;
+  for (Command command = 0; count > 1 && command < COMMAND_COUNT; command++)
+    if (text_equal(words[1], commands[command].word)) {
+      options->command = command;
+      next++;
+    }
+  for (bool only_files = false; next < words + count;) {
+    if (!only_files && text_equal(*next, "--")) {
+      only_files = true;
+      next++;
+    } else if (!only_files && **next == '-') {
+      if (!parse_option(context, options, &next))
+        return false;
+    } else if (options->model) {
+      PUSH(context->arena, options->inputs, *next++);
+    } else {
+      options->model = *next++;
+    }
+  }
+  return check_complete(context, options);
+}
+
+void options_print_help(Text *out, Command command) {
+  for (Command other = 0; other < COMMAND_COUNT; other++)
+    if (command == COMMAND_COMPILE || other == command)
+      text_print(out, "%-40s%s\n", commands[other].usage, commands[other].summary);
+  text_print(out, "\nOptions%s:\n",
+             command == COMMAND_COMPILE ? " for compiling (for the others: fp8c COMMAND --help)" : "");
+  for (const Option *option = table; option < table + COUNT_OF(table); option++) {
+    const char *joint = !option->value || text_equal(option->spelling, "-f") ? ""
+                        : option->spelling[1] == '-'                         ? "="
+                                                                             : " ";
+    if (option->commands >> command & 1)
+      text_print(out, "  %-24s%s\n",
+                 arena_format(out->arena, "%s%s%s", option->spelling, joint, option->value ? option->value : ""),
+                 option->help);
+  }
+  text_print(out, "\nExit status: 0 done; 1 bad model, data or environment; 2 bad usage.\n");
+}
+
+void options_print_passes(Text *out) {
+  for (int i = 0; i < pass_count; i++)
+    text_print(out, "%-18s %s%s\n", passes[i].name, passes[i].summary, passes[i].optional ? "" : " (always on)");
+}

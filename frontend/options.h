@@ -1,0 +1,21 @@
+// The command line.
+#pragma once
+
+#include "ir/instantiate.h"
+#include "passes/pass.h"
+
+typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_EVAL, COMMAND_BENCH, COMMAND_COUNT } Command;
+
+typedef struct {
+  Command command;
+  const char *model;
+  LIST(const char *) inputs;
+  const char *output, *targets, *emit, *dump_kernels, *name, *prefix;
+  Instantiation instantiation;
+  PassChoices passes;
+  bool help, version, list_passes, verbose;
+} Options;
+
+bool options_parse(Context *context, int count, char **words, Options *options);
+void options_print_help(Text *out, Command command);
+void options_print_passes(Text *out);
