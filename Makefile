@@ -8,8 +8,9 @@ CFLAGS ?= -O2 -g
 
 # A toolkit if there is one; otherwise tests/setup.sh fetches NVIDIA's wheels.
 FETCHED_CUDA := $(abspath build/cuda/nvidia/cu13)
-CUDA := $(patsubst %/include/nvrtc.h,%,$(firstword $(wildcard \
-  $(addsuffix /include/nvrtc.h,$(CUDA_HOME) $(FETCHED_CUDA) /usr/local/cuda))))
+SYSTEM_CUDA ?= /usr/local/cuda
+CUDA := $(patsubst %/include/cuda.h,%,$(firstword $(shell grep -ls 'define CUDA_VERSION 13' /dev/null \
+  $(addsuffix /include/cuda.h,$(CUDA_HOME) $(FETCHED_CUDA) $(SYSTEM_CUDA)))))
 
 RUNTIME_ARCHIVE := $(BUILD)/runtime.a
 PROJECT_FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -ffp-contract=off -I. -I$(BUILD) -isystem $(CUDA)/include \
@@ -21,7 +22,7 @@ RUNTIME := $(call objects,$(wildcard runtime/*.c))
 COMPILER := $(call objects,$(filter-out frontend/main.c,$(wildcard ir/*.c passes/*.c codegen/*.c frontend/*.c))) \
   $(BUILD)/grammar.o $(BUILD)/lexer.o
 
-.PHONY: all clean
+.PHONY: all setup example clean
 .DELETE_ON_ERROR:
 all: $(BUILD)/fp8c
 
@@ -51,6 +52,18 @@ $(BUILD)/lexer.c $(BUILD)/lexer.h &: frontend/lexer.l
 $(BUILD)/grammar.o $(BUILD)/lexer.o $(BUILD)/frontend/parse.o: $(BUILD)/grammar.h $(BUILD)/lexer.h
 $(BUILD)/grammar.o $(BUILD)/lexer.o: %.o: %.c
 	$(CC) $(PROJECT_FLAGS) $(CFLAGS) -Wno-shadow -MMD -MP -c $< -o $@
+
+# A second make sees what the set-up has installed.
+SUBMAKE := $(MAKE) --no-print-directory -s -j$(shell nproc)
+
+setup:
+	@tests/setup.sh build
+
+example: setup
+	@+$(SUBMAKE) all
+	@examples/first_run.sh $(BUILD)
+
+include tests/tests.mk
 
 clean:
 	rm -rf $(BUILD)

@@ -6,7 +6,6 @@ enum {
   CHUNK = 8,
   WARP = 32,
   BLOCK_THREADS = 256,
-  SMALL_BLOCK_THREADS = 128,
   LARGEST_BLOCK_THREADS = 512,
   MOST_CHUNKS = 4,
   TILE_THREADS_ACROSS = 16,
@@ -79,7 +78,7 @@ static Geometry rows_geometry(const Body *body) {
       geometry.chunks = chunks;
     }
   }
-  geometry.down = MAX(1, tune("ROWS_T", SMALL_BLOCK_THREADS) / geometry.across);
+  geometry.down = MAX(1, tune("ROWS_T", BLOCK_THREADS) / geometry.across);
   geometry.carries = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
   geometry.row_blocks = blocks_for(body->domain.rows, geometry.down);
   geometry.row_blocks.most = geometry.carries ? CARRYING_THREADS / (geometry.across * geometry.down) : 0;
@@ -99,7 +98,8 @@ static int widest_transposed_element(const Body *body) {
 static Geometry tiles_geometry(const Body *body) {
   Dim columns = body->domain.columns;
   int transposed_bytes = widest_transposed_element(body);
-  bool light = bytes_loaded_per_element(body) <= 2 && transposed_bytes <= 2 && preferred_chunks(body) > 1;
+  bool light =
+      bytes_loaded_per_element(body) <= 2 && transposed_bytes && transposed_bytes <= 2 && preferred_chunks(body) > 1;
   Geometry geometry = {
       .across = tune("TILE_X", TILE_THREADS_ACROSS), .rows = light ? tune("TILE_R", 8) : 4, .chunks = 1};
   if (dim_is_fixed(columns))

@@ -19,8 +19,8 @@ static void name_ports(const Graph *graph, const char **names, Table *taken) {
   EACH (input, graph->inputs)
     names[input->node->id] = table_claim_name(taken, graph->arena, input->name);
   EACH (output, graph->outputs) {
-    table_claim_name(taken, graph->arena, output->name);
-    if (!names[output->node->id] && !node_is_literal(output->node))
+    bool is_free = table_claim_name(taken, graph->arena, output->name) == output->name;
+    if (is_free && !names[output->node->id] && !node_is_literal(output->node))
       names[output->node->id] = output->name;
   }
   static const char *const words[] = {"inf", "nan", "all", "none", "true", "false"};
@@ -143,7 +143,12 @@ void graph_print(Text *out, const Graph *graph, const char *const *names, const 
   Text returned = text_new(graph->arena);
   EACH (output, graph->outputs) {
     text_join(&returned, ", ", output->name);
-    if (text_equal(names[output->node->id], output->name))
+    const Node *source = output->node;
+    while (source->op == OP_COPY &&
+           !text_equal(names[source->id],
+                       output->name)) // A returned input cannot be assigned again; compiling copies it anyway.
+      source = source->operands[0];
+    if (text_equal(names[source->id], output->name) && (source == output->node || source->op == OP_INPUT))
       continue;
     text_print(out, "  %s = ", output->name);
     print_use(&printer, output->node, BINDS_COMPARISON);

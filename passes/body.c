@@ -257,6 +257,8 @@ static void add_writes(Builder *builder, Node *node) {
       write.value = term_for(builder, production.source, piece_access(builder, SPAN_FULL, access.width, piece));
     else if (!(write.value = find_term(builder, node, computed, NULL)))
       write.value = compute(builder, node, computed);
+    if (plain && write.value) // In a domain of one row, a scalar may come from that row's fold.
+      write.access.span |= write.value->span & SPAN_ROW;
     PUSH(builder->arena, builder->body.writes, write);
   }
 }

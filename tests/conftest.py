@@ -1,0 +1,17 @@
+import harness
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rewrite-golden", action="store_true", help="accept the golden tests' present output")
+    parser.addoption("--random-graphs", default="0:60", help="the seeds of the random graphs, as FIRST:END")
+
+
+def pytest_generate_tests(metafunc):
+    if "graph_seed" in metafunc.fixturenames:
+        metafunc.parametrize("graph_seed", range(*map(int, metafunc.config.getoption("--random-graphs").split(":"))))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not harness.has_gpu():
+        pytest.skip("no GPU with FP8")

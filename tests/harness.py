@@ -1,0 +1,79 @@
+"""Runs the fp8c command as a user would."""
+
+import functools
+import os
+import pathlib
+import re
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+import tensors
+
+ROOT = pathlib.Path(__file__).parent.parent
+PLAIN = pathlib.Path(os.environ.get("FP8C", ROOT / "build/fp8c"))
+SANITIZED = ROOT / "build/sanitized/fp8c"
+SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+# Set RUN_UNDER="compute-sanitizer --error-exitcode=1" to check the GPU tests' kernels.
+RUN_UNDER = shlex.split(os.environ.get("RUN_UNDER", ""))
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+TARGETS = ["cpu", GPU]
+
+
+@functools.cache
+def has_gpu():
+    try:
+        query = subprocess.run(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], capture_output=True)
+        return float(query.stdout.split()[0]) >= 8.9
+    except (OSError, ValueError, IndexError):
+        return False
+
+
+def attempt(*words, program=(PLAIN,), env=None, **options):
+    # A sanitizer's report must not look like an ordinary refusal.
+    env = os.environ | {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99"} | (env or {})
+    return subprocess.run([*program, *words], capture_output=True, text=True, errors="replace", env=env, **options)
+
+
+def fp8c(*words, **options):
+    done = attempt(*words, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@functools.cache
+def optional_passes():
+    return [line.split()[0] for line in fp8c("--list-passes").stdout.splitlines() if "always on" not in line]
+
+
+class Model:
+    """A model on a target: "eval", "cpu", "sanitized" (cpu under ASan and UBSan) or "gpu"."""
+
+    def __init__(self, source, target, folder, flags=()):
+        self.folder = folder
+        library = folder / f"{target}.so"
+        self.program = {"sanitized": [SANITIZED], "gpu": [*RUN_UNDER, PLAIN]}.get(target, [PLAIN])
+        self.command = ["eval", source, *flags] if target == "eval" else ["run", library]
+        if target == "sanitized":
+            env = {"CC": f"cc {SANITIZE}", "CXX": f"c++ {SANITIZE}"}
+            fp8c(source, *flags, "--target=cpu", "-o", library, program=self.program, env=env)
+        elif target != "eval":
+            fp8c(source, *flags, *(["--target=cpu"] if target == "cpu" else []), "-o", library)
+
+    def __call__(self, inputs, *flags):
+        if isinstance(inputs, dict):
+            inputs = tensors.save(self.folder / "in.safetensors", inputs)
+        output = self.folder / "out.safetensors"
+        done = fp8c(*self.command, inputs, *flags, "-o", output, program=self.program)
+        assert "refused" not in done.stderr, "a GEMM fell back to the slow kernel"
+        return tensors.load(output)
+
+
+def random_inputs(source_text, dimensions, seed=0):
+    """Normal values for the inputs of the text's one graph."""
+    generator = np.random.default_rng(seed)
+    inputs = {}
+    for name, dtype, shape in re.findall(r"([\w.]+): (\w+)\[(.*?)\]", re.sub("#.*", "", source_text)):
+        inputs[name] = tensors.Tensor.near(dtype, generator.normal(size=eval(f"[{shape}]", dict(dimensions))))
+    return inputs

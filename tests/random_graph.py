@@ -1,0 +1,157 @@
+"""Random well-typed graphs whose results do not depend on the order of sums, so every target must agree to the bit."""
+
+from dataclasses import dataclass
+
+WIDE = ["f32", "bf16", "f16"]
+FP8 = ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"]
+WIDTHS = [1, 3, 8, 15, 16, 32, 40, 64, 136, 272]
+
+
+@dataclass
+class Value:
+    name: str
+    shape: list  # Of numbers, and products of names as text.
+
+
+def product(sizes):
+    number, names = 1, []
+    for size in sizes:
+        for factor in str(size).split(" * "):
+            number *= int(factor) if factor.isdigit() else 1
+            names += [] if factor.isdigit() else [factor]
+    return " * ".join([str(number)] * (number != 1) + sorted(names)) if names else number
+
+
+def listed(items):
+    return f"[{', '.join(map(str, items))}]"
+
+
+class Builder:
+    def __init__(self, generator):
+        self.generator, self.inputs, self.lines, self.values, self.fp8_outputs = generator, [], [], [], []
+
+    def pick(self, options):
+        return options[self.generator.integers(len(options))]
+
+    def input(self, shape):
+        """An input's last axis must be fixed."""
+        shape = [*shape[:-1], *(size if isinstance(size, int) else 1 for size in shape[-1:])]
+        shape = [size if isinstance(size, int) or size in ("B", "M") else 1 for size in shape]
+        self.inputs.append(f"in{len(self.inputs)}: {self.pick(WIDE)}{listed(shape)}")
+        return Value(f"in{len(self.inputs) - 1}", shape)
+
+    def let(self, expression, shape):
+        self.lines.append(f"  v{len(self.lines)} = {expression}")
+        return Value(f"v{len(self.lines) - 1}", list(shape))
+
+    def partner(self, x):
+        """Something that broadcasts to x."""
+        fitting = [
+            value
+            for value in self.values
+            if len(value.shape) <= len(x.shape)
+            and all(size in (1, full) for size, full in zip(value.shape[::-1], x.shape[::-1], strict=False))
+        ]
+        if self.generator.random() < 0.7:
+            return self.pick(fitting).name
+        shape = [self.pick([size, size, 1]) for size in x.shape][self.generator.integers(len(x.shape) + 1) :]
+        return self.pick([self.input(shape).name, "0.3", "-2"])
+
+    def elementwise(self, x):
+        a, b, c = x.name, self.partner(x), self.partner(x)
+        forms = [f"{a} {self.pick('+-*/')} {b}", f"{b} * {a} - {c}", f"abs({a})", f"-{a}", f"sqrt(abs({a}))"]
+        forms += [f"maximum({a}, {b})", f"clamp({a}, -1, 0.7)", f"select({a} > {b}, {c}, {a})", f"floor_pow2({a})"]
+        return self.let(self.pick([*forms, f"cast({a}, {self.pick(WIDE)})", f"{a} * ({b} < {c})"]), x.shape)
+
+    def quantise(self, x):
+        saturate = self.pick(["true", "true", "false"])
+        codes = f"cast({x.name} * {self.partner(x)}, {self.pick(FP8)}, saturate = {saturate})"
+        turned = len(x.shape) > 1 and self.generator.random() < 0.5
+        shape = [*x.shape[:-2], *x.shape[:-3:-1]] if turned else x.shape
+        codes = self.let(f"transpose({codes})" if turned else codes, shape)
+        self.fp8_outputs.append(codes.name)
+        return self.let(f"cast({codes.name}, {self.pick(WIDE)})", shape)
+
+    def fold(self, x):
+        rank = len(x.shape)
+        axes = self.pick([[rank - 1], [0], range(rank), [a for a in range(rank) if self.generator.random() < 0.5]])
+        keep = self.generator.random() < 0.7
+        op, operand = self.pick(
+            [("max", f"abs({x.name})")] * 3 + [("min", x.name), ("max", x.name)] + [("sum", self.signs(x))] * 2
+        )
+        axes = list(axes) if rank and axes else list(range(rank))
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes]
+        return self.let(
+            f"{op}({operand}, axis = {listed(axes) if axes else 'all'}, keepdims = {str(keep).lower()})", shape
+        )
+
+    def signs(self, x, dtype=None):
+        return f"cast(select({x.name} > 0.5, 2, select({x.name} > -0.5, 1, -1)), {dtype or self.pick(WIDE)})"
+
+    def transpose(self, x):
+        return len(x.shape) > 1 and self.let(f"transpose({x.name})", [*x.shape[:-2], *x.shape[:-3:-1]])
+
+    def reshape(self, x):
+        last = x.shape[-1] if x.shape else 1
+        shapes = [[product(x.shape)], [product(x.shape[:-1]), last], [*x.shape[:4], 1] if len(x.shape) < 4 else x.shape]
+        if isinstance(last, int) and last % 4 == 0 and len(x.shape) < 4:
+            shapes.append([*x.shape[:-1], *self.pick([[4, last // 4], [last // 2, 2]])])
+        shape = self.pick(shapes)
+        return self.let(f"reshape({x.name}, {listed(shape)})", shape)
+
+    def slice(self, x):
+        axis = x.shape and self.pick([len(x.shape) - 1, *range(len(x.shape))])
+        if not x.shape or not isinstance(x.shape[axis], int):
+            return None
+        size = x.shape[axis]
+        start, stop = self.pick([(0, size // 2), (size // 2, size), sorted(self.generator.integers(size + 1, size=2))])
+        shape = [*x.shape[:axis], int(stop - start), *x.shape[axis + 1 :]]
+        return stop > start and self.let(f"slice({x.name}, {axis}, {start}, {stop})", shape)
+
+    def concat(self, x):
+        if not x.shape or product(size for size in x.shape if isinstance(size, int)) > 2000:
+            return None
+        axis = self.pick([len(x.shape) - 1, *range(len(x.shape))])
+        other = self.pick([value for value in self.values if value.shape == x.shape])
+        shape = [*x.shape[:axis], product([2, x.shape[axis]]), *x.shape[axis + 1 :]]
+        return self.let(f"concat({x.name}, {other.name}, {axis})", shape)
+
+    def matmul(self, x):
+        others = [value for value in self.values if len(value.shape) == 2 and value.shape[1:] == x.shape[-1:]]
+        if not x.shape or not (others or isinstance(x.shape[-1], int)):
+            return None
+        w = (
+            self.pick(others)
+            if others and (self.generator.random() < 0.5 or not isinstance(x.shape[-1], int))
+            else None
+        )
+        w = w or self.input([self.pick(WIDTHS), x.shape[-1]])
+        shape = [*x.shape[:-1], w.shape[0]]
+        if str(product(shape)).count("M") > 2 or product(size for size in shape if isinstance(size, int)) > 100_000:
+            return None
+        if self.generator.random() < 0.3:
+            return self.let(f"matmul({self.signs(x)}, transpose({self.signs(w)})) + 0", shape)
+        scales = [
+            self.pick(["1", "0.5", f"floor_pow2(cast(max(abs({self.signs(v)}), axis = -1, keepdims = true), f32) + 1)"])
+            for v in (x, w)
+        ]
+        codes = [self.signs(v, self.pick(["e4m3", "e4m3", *FP8])) for v in (x, w)]
+        return self.let(f"scaled_matmul({', '.join(codes + scales)}, dtype = {self.pick(WIDE)}) + 0", shape)
+
+
+def generate(generator):
+    builder = Builder(generator)
+    leading = builder.pick([["M"], ["M"], ["B", "M"], ["M", 5], [37], []])
+    builder.values = [builder.input([*leading, builder.pick(WIDTHS)])]
+    steps = [builder.elementwise] * 5 + [builder.fold] * 3 + [builder.quantise] * 2
+    steps += [builder.transpose, builder.reshape, builder.slice, builder.concat, builder.matmul]
+    while len(builder.values) < 4 or generator.random() < 0.9:
+        value = builder.pick(steps)(builder.pick(builder.values[-3:] + builder.values))
+        builder.values += [value] if value else []
+    names = [value.name for value in builder.values] + builder.fp8_outputs
+    outputs = [name for name in names if name == builder.values[-1].name or generator.random() < 0.4]
+    calls = [
+        f"# call B={b} M={m}" for b, m in [(2, builder.pick([16, 33, 70])), builder.pick([(1, 0), (1, 1), (0, 3)])]
+    ]
+    signature = f"graph random({', '.join(builder.inputs)}) {{"
+    return "\n".join([*calls, signature, *builder.lines, f"  return {', '.join(outputs)}", "}", ""])

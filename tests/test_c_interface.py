@@ -1,0 +1,74 @@
+"""model.h and model.so, from C."""
+
+import os
+import pathlib
+import subprocess
+
+import pytest
+import tensors
+from harness import ROOT, RUN_UNDER, Model, fp8c
+
+CASE = ROOT / "tests/reference/core/gemm_row_scales"
+
+
+def build_and_run(folder, *command, under=()):
+    subprocess.run([*command, "-I.", "-Wall", "-Wextra", "-Werror", "-o", "program"], cwd=folder, check=True)
+    return subprocess.run([*under, "./program"], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("compiler", ["cc -std=c99 -pedantic", "c++ -x c++"])
+def test_two_models_and_every_refusal(compiler, tmp_path):
+    for name, columns in ("narrow", 16), ("wide", 32):
+        fp8c(ROOT / "examples/delayed_cast.ir", f"-DK={columns}", "--target=cpu", "-o", tmp_path / f"{name}.so")
+    source = ROOT / "tests/programs/two_models.c"
+    assert build_and_run(
+        tmp_path, *compiler.split(), source, "-x", "none", "./narrow.so", "./wide.so"
+    ).splitlines() == [
+        "narrow: ok, amax 0x4000",
+        "wide: ok, amax 0x4040",
+        "no tokens: ok, amax 0x0000",
+        "x is NULL",
+        "x is not aligned to 16 bytes",
+        "q overlaps x",
+        "the workspace has 0 bytes, but these dimensions need 512",
+        "M is -1; a dimension is between 0 and 2^31 - 1",
+        "model is NULL",
+    ]
+
+
+def test_header_survives_awkward_names(tmp_path):
+    fp8c(ROOT / "tests/graphs/names_and_aliases.ir", "--target=cpu", "-o", tmp_path / "2 names.so")
+    for language in "c", "c++":
+        subprocess.run(["cc", "-x", language, "-fsyntax-only", "2 names.h"], cwd=tmp_path, check=True)
+
+
+def test_library_needs_only_libc_and_hides_the_runtime(tmp_path):
+    fp8c(CASE / "model.ir", "--target=sm_90", "-o", tmp_path / "model.so")
+    dynamic = subprocess.check_output(["readelf", "-d", tmp_path / "model.so"], text=True)
+    needed = [line.split("[")[1] for line in dynamic.splitlines() if "NEEDED" in line]
+    assert all(name.startswith(("libc.", "libdl.", "libpthread.", "ld-linux")) for name in needed)
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", tmp_path / "model.so"], text=True)
+    assert symbols.split() == ["fp8c_describe", "model_descriptor"]
+
+
+@pytest.mark.gpu
+def test_example_with_a_stream_and_a_cuda_graph(tmp_path):
+    fp8c(ROOT / "examples/delayed_cast.ir", "-DK=4096", "-o", tmp_path / "delayed_cast.so")
+    roots = [pathlib.Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")), ROOT / "build/cuda/nvidia/cu13"]
+    root, runtime = next((root, found) for root in roots for found in root.glob("lib*/libcudart.so.13"))
+    link = ["./delayed_cast.so", "-isystem", root / "include", runtime, f"-Wl,-rpath,{runtime.parent}"]
+    output = build_and_run(tmp_path, "cc", ROOT / "examples/call_from_c.c", *link, under=RUN_UNDER)
+    assert "plain call: q[0] = 0x4c, amax = 0x4040\nCUDA graph: q[0] = 0xc0, amax = 0x3f80\n" in output
+
+
+@pytest.mark.gpu
+def test_another_gpus_model_compiles_on_opening(tmp_path, monkeypatch):
+    monkeypatch.setenv("FP8C_CACHE", str(tmp_path / "cache"))
+    capability = subprocess.check_output(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], text=True)
+    model = Model(
+        CASE / "model.ir", "gpu", tmp_path, ["--target=sm_120" if capability.startswith("8") else "--target=sm_89"]
+    )
+    want = tensors.load(CASE / "want0.safetensors")["y"]
+    for _ in "cold", "cached":
+        tensors.assert_meets("y", model(CASE / "in0.safetensors")["y"], want, {"db": 45})
+        assert list((tmp_path / "cache").iterdir())

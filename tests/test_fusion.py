@@ -1,0 +1,63 @@
+"""What fusion promises, read from plans and from ptxas."""
+
+import re
+
+import pytest
+from harness import ROOT, fp8c
+
+EXAMPLES = ROOT / "examples"
+
+
+def kernels(name, *flags):
+    """The bytes that each kernel reads and writes."""
+    plan = fp8c(EXAMPLES / name, "--target=sm_90", "--emit=plan", *flags).stdout
+    return [
+        (int(read), int(written)) for read, written in re.findall(r"^kernel .* read=(\d+) write=(\d+)$", plan, re.M)
+    ]
+
+
+def test_delayed_cast_reads_x_once():
+    assert kernels("delayed_cast.ir", "-DM=64", "-DK=256") == [(2 * 64 * 256 + 4, 64 * 256 + 2)]
+
+
+@pytest.mark.parametrize("switch", ["-fno-two-stage-amax", "-fno-fuse-amax-cast"])
+def test_each_amax_pass_saves_a_kernel(switch):
+    assert len(kernels("delayed_cast.ir", "-DM=64", "-DK=256", switch)) == 2
+
+
+@pytest.mark.parametrize("fp8", ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"])
+@pytest.mark.parametrize("producer", ["layer_norm", "sigmoid"])
+def test_amax_and_cast_share_a_read_behind_a_producer(producer, fp8, tmp_path):
+    text = (EXAMPLES / "layer_norm_cast.ir").read_text().replace("layer_norm(", f"{producer}(").replace("e4m3", fp8)
+    (tmp_path / "model.ir").write_text(text)
+    sizes = "-DB=2", "-DT=32", "-DK=512"
+    assert len(kernels(tmp_path / "model.ir", *sizes)) == 1
+    assert len(kernels(tmp_path / "model.ir", *sizes, "-fno-fuse-producers")) == 2
+
+
+@pytest.mark.parametrize("rows, columns", [(4096, 4096), (16384, 8192)])
+@pytest.mark.parametrize("graph, bytes_per_element", [("delayed", 4), ("dynamic", 6), ("row_and_column", 6)])
+def test_both_layouts_move_the_least_bytes(graph, bytes_per_element, rows, columns):
+    plan = kernels("both_layouts.ir", f"--graph={graph}", f"-DM={rows}", f"-DK={columns}")
+    assert sum(map(sum, plan)) / (rows * columns) == pytest.approx(bytes_per_element, rel=0.02)
+
+
+@pytest.mark.parametrize("columns", [4096, 8192])
+@pytest.mark.parametrize(
+    "model",
+    ["cast.ir", "delayed_cast.ir", "layer_norm_cast.ir"]
+    + [f"both_layouts.ir --graph={graph}" for graph in ("delayed", "dynamic", "row_and_column")],
+)
+def test_no_spills(model, columns, tmp_path):
+    flags = [f"-DK={columns}", "--target=sm_90", "--verbose", "-o", tmp_path / "model.so"]
+    assert set(re.findall(r"(\d+) bytes spilled", fp8c(*model.split(), *flags, cwd=EXAMPLES).stderr)) == {"0"}
+
+
+def test_dead_buffers_share_workspace(tmp_path):
+    source = tmp_path / "chain.ir"
+    source.write_text(f"graph chain(x: f32[M, 8], w: f32[8, 8]) {{\n y = {'matmul(' * 6}x{', w)' * 6}\n return y\n}}")
+    slots = [
+        re.findall(r"\.slot_count = (\d+)", fp8c(source, "--emit=c", flag).stdout)
+        for flag in ("-freuse-buffers", "-fno-reuse-buffers")
+    ]
+    assert slots == [["2"], ["5"]]

@@ -1,0 +1,44 @@
+# Tests and checks. Included by the Makefile.
+VENV := build/venv/bin
+SANITIZED := build/sanitized
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+C_FILES := $(wildcard $(addsuffix /*.c,ir passes codegen runtime frontend tests/unit examples))
+ONLY_FORMATTED := $(wildcard $(addsuffix /*.h,ir passes codegen runtime frontend tests/unit) codegen/device/*.cuh tests/programs/*.c)
+
+.PHONY: test test-programs units lint format golden $(addprefix tidy/,$(C_FILES))
+
+test: test-programs
+	$(VENV)/pytest -q -n auto
+
+golden: test-programs
+	$(VENV)/pytest -q tests/test_golden.py --rewrite-golden
+
+test-programs:
+	@tests/setup.sh test
+	@+$(SUBMAKE) all
+	@+$(SUBMAKE) BUILD=$(SANITIZED) CFLAGS='-O1 -g $(SANITIZE)' all units
+
+units: $(UNITS)
+
+$(UNITS): %: %.o $(COMPILER) $(RUNTIME)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -lcmocka -o $@
+
+lint:
+	@tests/setup.sh test
+	clang-format --dry-run --Werror $(C_FILES) $(ONLY_FORMATTED)
+	@+$(SUBMAKE) -k $(addprefix tidy/,$(C_FILES))
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy
+
+format:
+	clang-format -i $(C_FILES) $(ONLY_FORMATTED)
+	$(VENV)/ruff format
+
+$(addprefix tidy/,$(C_FILES)): tidy/%: $(BUILD)/grammar.h $(BUILD)/lexer.h $(BUILD)/examples/delayed_cast.h
+	clang-tidy --quiet $* -- $(PROJECT_FLAGS) -I$(BUILD)/examples -fno-caret-diagnostics
+
+$(BUILD)/examples/delayed_cast.h: examples/delayed_cast.ir $(BUILD)/fp8c
+	@mkdir -p $(@D)
+	$(BUILD)/fp8c $< -D K=4096 --target=cpu -o $(@:.h=.so)
