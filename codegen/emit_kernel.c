@@ -108,7 +108,7 @@ static const char *rounded(const Emitter *emitter, const Node *node, const char 
 
 static bool is_infix(const Term *term) {
   bool all_literals = true; // C++ would compute these itself, and warn of a division by zero.
-  for (int i = 0; term->kind == TERM_COMPUTE && i < term->node->operand_count; i++)
+  for (int i = 0; term->kind == TERM_COMPUTE && i < COUNT_OF(term->operands) && term->operands[i]; i++)
     all_literals &= node_is_literal(term->operands[i]->node);
   return !all_literals && *ops[term->node->op].symbol;
 }
@@ -132,7 +132,7 @@ static const char *computed_expression(const Emitter *emitter, const Term *term)
   if (node->op == OP_CAST)
     return rounded(emitter, node, arguments.data);
   const char *expression = FORMAT("%s(%s)", info->name, arguments.data);
-  if (is_infix(term) && node->operand_count == 1)
+  if (is_infix(term) && !term->operands[1])
     expression = FORMAT("%s%s", info->symbol, infix_operand(emitter, term->operands[0]));
   else if (is_infix(term))
     expression = FORMAT("%s %s %s", infix_operand(emitter, term->operands[0]), info->symbol,
@@ -243,8 +243,7 @@ static void print_signature(const Emitter *emitter, Text *out, const char *name)
                          parameter->name));
   for (int i = 0; i < emitter->identifiers.open.count; i++)
     text_join(&parameters, ", ", FORMAT("Index %s", emitter->identifiers.open.names[i]));
-  text_print(out, "KERNEL(%d%s) %s(%s) {\n", geometry->across * geometry->down,
-             geometry->blocks_per_sm ? FORMAT(", %d", geometry->blocks_per_sm) : "", name, parameters.data);
+  text_print(out, "KERNEL(%d) %s(%s) {\n", geometry->across * geometry->down, name, parameters.data);
 }
 
 // Loads go first, so that they are in flight while the scales are worked out.

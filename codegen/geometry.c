@@ -1,7 +1,5 @@
 #include "codegen/geometry.h"
 
-#include <stdlib.h>
-
 enum {
   CHUNK = 8,
   WARP = 32,
@@ -13,8 +11,6 @@ enum {
   CARRYING_THREADS = 132 * 512,
   LIGHT_TERMS = 64,
 };
-
-static int tune(const char *name, int value) { return getenv(name) ? atoi(getenv(name)) : value; }
 
 Size size_of_dim(Dim dim) { return (Size){.extent = {dim.factor, dim.powers}}; }
 
@@ -51,8 +47,7 @@ static int preferred_chunks(const Body *body) {
 
 static Geometry flat_geometry(const Body *body) {
   Dim elements = domain_elements(body->domain, SPAN_FULL);
-  Geometry geometry = {
-      .across = tune("FLAT_T", BLOCK_THREADS), .down = 1, .rows = 1, .chunks = tune("FLAT_C", preferred_chunks(body))};
+  Geometry geometry = {.across = BLOCK_THREADS, .down = 1, .rows = 1, .chunks = preferred_chunks(body)};
   if (dim_is_fixed(elements) && elements.factor <= (int64_t)BLOCK_THREADS * CHUNK * MOST_CHUNKS)
     geometry =
         (Geometry){.across = MAX(WARP, power_of_two_from(divide_up(elements.factor, CHUNK), BLOCK_THREADS)), 1, 1, 1};
@@ -71,19 +66,18 @@ static Geometry rows_geometry(const Body *body) {
   int64_t columns = body->domain.columns.factor;
   int fewest = (int)divide_up(columns, (int64_t)LARGEST_BLOCK_THREADS * CHUNK);
   Geometry geometry = {.across = threads_across(columns, fewest), .rows = 1, .chunks = fewest};
-  for (int chunks = fewest + 1; chunks <= tune("ROWS_C", preferred_chunks(body)); chunks++) {
+  for (int chunks = fewest + 1; chunks <= preferred_chunks(body); chunks++) {
     int across = threads_across(columns, chunks);
     if (across >= CHUNK && across * chunks <= geometry.across * geometry.chunks) {
       geometry.across = across;
       geometry.chunks = chunks;
     }
   }
-  geometry.down = MAX(1, tune("ROWS_T", BLOCK_THREADS) / geometry.across);
+  geometry.down = MAX(1, BLOCK_THREADS / geometry.across);
   geometry.carries = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
   geometry.row_blocks = blocks_for(body->domain.rows, geometry.down);
   geometry.row_blocks.most = geometry.carries ? CARRYING_THREADS / (geometry.across * geometry.down) : 0;
   geometry.column_blocks = blocks_for(dim_fixed(1), 1);
-  geometry.blocks_per_sm = tune("ROWS_B", 0);
   return geometry;
 }
 
@@ -100,17 +94,15 @@ static Geometry tiles_geometry(const Body *body) {
   int transposed_bytes = widest_transposed_element(body);
   bool light =
       bytes_loaded_per_element(body) <= 2 && transposed_bytes && transposed_bytes <= 2 && preferred_chunks(body) > 1;
-  Geometry geometry = {
-      .across = tune("TILE_X", TILE_THREADS_ACROSS), .rows = light ? tune("TILE_R", 8) : 4, .chunks = 1};
+  Geometry geometry = {.across = TILE_THREADS_ACROSS, .rows = light ? 8 : 4, .chunks = 1};
   if (dim_is_fixed(columns))
     geometry.across = power_of_two_from(divide_up(columns.factor, CHUNK), geometry.across);
   if (preferred_chunks(body) == 1 && !transposed_bytes)
     geometry.rows = 1;
-  geometry.down = tune("TILE_T", BLOCK_THREADS) / geometry.across;
+  geometry.down = BLOCK_THREADS / geometry.across;
   geometry.staging_bytes = geometry.across * geometry.down * geometry.rows * CHUNK * transposed_bytes;
   geometry.row_blocks = blocks_for(body->domain.rows, geometry.down * geometry.rows);
   geometry.column_blocks = blocks_for(columns, geometry.across * CHUNK);
-  geometry.blocks_per_sm = tune("TILE_B", 0);
   return geometry;
 }
 

@@ -7,8 +7,7 @@
 typedef struct {
   int across, down, rows, chunks;
   int staging_bytes;
-  int blocks_per_sm; // Asks the compiler to leave room for this many; 0 leaves it free.
-  bool carries;      // A block takes many rows in turn, so that it finishes its column folds only once.
+  bool carries; // A block takes many rows in turn, so that it finishes its column folds only once.
   bool backwards;
   Size row_blocks, column_blocks;
 } Geometry;

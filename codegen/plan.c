@@ -1,10 +1,8 @@
 #include "codegen/plan.h"
 
-#include <stdlib.h>
-
 #include "codegen/planner.h"
 
-enum { MOST_NAMES_IN_A_KERNELS = 3, PARTIALS_THREADS = 256, PARTIALS_ACROSS = 32 };
+enum { MOST_NAMES_IN_A_KERNEL_NAME = 3, PARTIALS_THREADS = 256, PARTIALS_ACROSS = 32 };
 
 static bool writes_before(const Body *body, const Write *write) {
   for (const Write *earlier = body->writes.items; earlier < write; earlier++)
@@ -37,7 +35,7 @@ static int kernel_for(Planner *planner, KernelSpec spec, const PlannedLaunch *la
     return *index;
   spec.names = planner->names;
   const Graph *graph = spec.graph;
-  const char *name = claim_kernel_name(planner, written_names(planner, spec.body, "_", MOST_NAMES_IN_A_KERNELS));
+  const char *name = claim_kernel_name(planner, written_names(planner, spec.body, "_", MOST_NAMES_IN_A_KERNEL_NAME));
   const char *comment = arena_format(arena, "%s  %s. Reads %s bytes, writes %s.",
                                      position_brief(arena, spec.body->writes.items[0].node->where), launch->name,
                                      traffic_text(graph, launch->reads), traffic_text(graph, launch->writes));
@@ -163,8 +161,8 @@ static void add_kernel_launch(Planner *planner, const Step *step) {
                      planner->schedule->boundaries.storage.pad_columns,
                      planner->running,
                      planner->needs_value};
-  spec.geometry.backwards = !spec.geometry.carries && !planner->previous_went_backwards &&
-                            follows_same_data(planner, body) && !getenv("NO_BACK");
+  spec.geometry.backwards =
+      !spec.geometry.carries && !planner->previous_went_backwards && follows_same_data(planner, body);
   PlannedLaunch launch = describe_launch(planner, body, &spec.geometry);
   launch.kernel = kernel_for(planner, spec, &launch);
   KernelText kernel = emit_kernel(planner->arena, &spec, "");

@@ -71,7 +71,7 @@ uint32_t dtype_encode(DType dtype, float value, bool saturate) {
 float dtype_decode(DType dtype, uint32_t code) {
   const DTypeInfo *info = &dtypes[dtype];
   if (dtype == DTYPE_BOOL)
-    return code != 0;
+    return (float)(code != 0);
   uint32_t magnitude = code & (sign_bit(info) - 1);
   float sign = code & sign_bit(info) ? -1.0F : 1.0F;
   if (code == info->nan_code || magnitude > info->largest_code + info->has_infinity)

@@ -8,7 +8,7 @@
 // Nesting and call depth each stop at MAX_NESTING. This bounds their product, and with it the C stack.
 enum { MAX_EVALUATION_DEPTH = 5 * MAX_NESTING };
 
-static const Value error = {VALUE_ERROR};
+static const Value error = {.kind = VALUE_ERROR};
 
 static Context *context_of(const Scope *scope) { return scope->elaborator->graph->context; }
 
@@ -29,13 +29,13 @@ bool scope_bind(Scope *scope, Name name, Value value) {
 const Value *scope_find(const Scope *scope, const char *name) { return table_find(&scope->variables, name); }
 
 static const char *suggest_variable(const void *opaque_scope, const char *misspelt) {
-  const Scope *scope = opaque_scope;
+  Arena *arena = context_of(opaque_scope)->arena;
   Suggestion suggestion = {.misspelt = misspelt};
-  for (; scope; scope = scope->caller)
+  for (const Scope *scope = opaque_scope; scope; scope = scope->caller)
     EACH (name, scope->names)
       if (is_users(name->where))
         suggestion_consider(&suggestion, name->text);
-  return suggestion_text(context_of(opaque_scope)->arena, &suggestion);
+  return suggestion_text(arena, &suggestion);
 }
 
 Site scope_site(const Scope *scope, Position where, const char *callee) {
@@ -113,10 +113,12 @@ static Value evaluate_operators(Scope *scope, const Expr *expr) {
 }
 
 static bool check_call_depth(const Scope *scope, const Definition *callee, const Site *site) {
+  if (scope->call_depth >= MAX_NESTING)
+    return site_fail(site, NULL, "calls are nested more than %d deep", MAX_NESTING);
   for (const Scope *active = scope; active; active = active->caller)
     if (active->function == callee)
       return site_fail(site, NULL, "a func cannot call itself, directly or through others");
-  return scope->call_depth < MAX_NESTING || site_fail(site, NULL, "calls are nested more than %d deep", MAX_NESTING);
+  return true;
 }
 
 static Value inline_function(Scope *inner, const Value *arguments) {

@@ -1,6 +1,7 @@
 // Every tensor is an array of floats that its type holds exactly. Sums run in double and round once.
 #include "ir/interpret.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -26,6 +27,7 @@ static void coordinates_of(const Array *array, int64_t index, int64_t *coordinat
 
 // `coordinates` belong to a result of `rank` axes, to which the array broadcasts.
 static float element_at(const Array *array, const int64_t *coordinates, int rank) {
+  assert(array->values);
   int64_t index = 0;
   for (int axis = 0; axis < array->rank; axis++)
     if (array->sizes[axis] > 1)
@@ -49,6 +51,7 @@ static float map_element(const Node *node, const Array *operands, const Array *r
 }
 
 static float view_element(const Node *node, const Array *operands, const Array *result, int64_t index) {
+  assert(operands[0].values);
   if (node->op == OP_RESHAPE)
     return operands[0].values[index];
   int64_t at[MAX_RANK] = {0};
@@ -66,6 +69,7 @@ static float view_element(const Node *node, const Array *operands, const Array *
 }
 
 static float fold_element(const Node *node, const Array *x, int64_t index) {
+  assert(x->values);
   Array reduced = {.count = 1};
   int64_t first = 0, steps[MAX_RANK] = {0};
   for (int axis = x->rank - 1; axis >= 0; axis--) {
@@ -95,6 +99,7 @@ static float product_element(const Node *node, const Array *operands, const Arra
   int64_t columns = result->sizes[result->rank - 1], inner = operands[1].sizes[scaled];
   int64_t row = index / columns, column = index % columns;
   const float *a = operands[0].values, *b = operands[1].values;
+  assert(a && b && (!scaled || (operands[2].values && operands[3].values)));
   double total = 0;
   for (int64_t k = 0; k < inner; k++)
     total += (double)a[row * inner + k] * b[scaled ? column * inner + k : k * columns + column];

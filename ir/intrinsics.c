@@ -4,7 +4,7 @@
 
 #include "ir/typecheck.h"
 
-static const Value error = {VALUE_ERROR};
+static const Value error = {.kind = VALUE_ERROR};
 
 Value intrinsic_when(const Site *site, const Value *arguments) {
   bool truth;

@@ -146,6 +146,7 @@ static bool promote_pair(const Site *site, Node *node, const Value *arguments) {
 
 static Node *check_concat(const Site *site, Node *node, const Value *arguments) {
   const Node *a = node->operands[0], *b = node->operands[1];
+  assert(b);
   int axis;
   if (!expect_axis(site, &arguments[2], a, &axis) || !promote_pair(site, node, arguments))
     return NULL;
@@ -165,6 +166,7 @@ static Node *check_concat(const Site *site, Node *node, const Value *arguments) 
 // a is [..., K]. b is a matrix with K on `inner_axis`.
 static bool check_product_shape(const Site *site, Node *node, const Value *arguments, int inner_axis) {
   const Node *a = node->operands[0], *b = node->operands[1];
+  assert(b);
   if (a->shape.rank < 1 || b->shape.rank != 2 || !dim_equal(shape_columns(&a->shape), b->shape.dims[inner_axis]))
     return site_fail(site, &arguments[a->shape.rank >= 1], "expected [..., K] and %s, not %s and %s",
                      inner_axis ? "[N, K]" : "[K, N]", TYPE(a), TYPE(b));
@@ -200,6 +202,7 @@ static Node *check_scale(const Site *site, const Value *argument, Node *scale, c
 }
 
 static Node *check_scaled_matmul(const Site *site, Node *node, const Value *arguments) {
+  assert(node->operands[1] && node->operands[2] && node->operands[3]);
   int64_t block;
   for (int i = 0; i < 2; i++)
     if (!dtype_is_fp8(node->operands[i]->dtype))

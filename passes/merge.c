@@ -216,7 +216,7 @@ static void merge_round(const Merger *merger, bool same_depth_only) {
   EACH (kernel, kernels)
     for (Step *step = *kernel; step && !step->merged_into;) {
       Merge merge = best_merge(merger, step, same_depth_only);
-      step = merge.saving > 0 ? commit(merger, &merge) : NULL;
+      step = merge.first ? commit(merger, &merge) : NULL;
     }
 }
 

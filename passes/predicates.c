@@ -2,7 +2,7 @@
 
 #include "ir/typecheck.h"
 
-static const Value error = {VALUE_ERROR};
+static const Value error = {.kind = VALUE_ERROR};
 
 // Starts a predicate whose first `count` arguments are tensors.
 #define TENSORS(name, count)                                                                                           \

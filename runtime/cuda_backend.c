@@ -68,7 +68,7 @@ static fp8c_status gpu_open(const Program *program, int device, void **state) {
     return runtime_fail(FP8C_FAILED, "out of host memory");
   gpu->program = program;
   RETURN_IF_FAILED(driver_open(&gpu->driver, device));
-  gpu->overlaps_launches = gpu->driver.architecture >= FIRST_OVERLAPPING_ARCHITECTURE && !getenv("FP8C_NO_PDL");
+  gpu->overlaps_launches = gpu->driver.architecture >= FIRST_OVERLAPPING_ARCHITECTURE;
   RETURN_IF_FAILED(DRIVER_CALL(&gpu->driver, cuDevicePrimaryCtxRetain, &gpu->context, gpu->driver.device));
   RETURN_IF_FAILED(gpu_enter(gpu));
   fp8c_status status = load_kernels(gpu);

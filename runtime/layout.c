@@ -1,5 +1,6 @@
 #include "runtime/layout.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@ static int64_t product(int64_t a, int64_t b) {
 }
 
 int64_t extent_evaluate(fp8c_extent extent, const int64_t *dimensions) {
+  assert(dimensions || !extent.powers);
   for (; extent.powers; extent.powers >>= 4, dimensions++)
     for (unsigned power = extent.powers & 15; power; power--)
       extent.factor = product(extent.factor, *dimensions);
