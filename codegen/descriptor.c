@@ -2,14 +2,26 @@
 
 _Static_assert((int)DTYPE_E5M2FNUZ == FP8C_E5M2FNUZ && (int)DTYPE_BF16 == FP8C_BF16, "DType is numbered as fp8c_type");
 
-static fp8c_tensor *tensor_from_port(Arena *arena, const Port *port, fp8c_role role) {
+_Static_assert((int)ROLE_STATE == FP8C_STATE && (int)ROLE_INPUT_GRADIENT == FP8C_INPUT_GRADIENT,
+               "Role is numbered as fp8c_role");
+
+enum { FORWARD = 1 << FP8C_FORWARD, BACKWARD = 1 << FP8C_BACKWARD };
+
+// Backward takes every input, needed or not, so that no flag changes its signature.
+static unsigned entries_using(const Graph *graph, Role role) {
+  if (role == ROLE_INPUT || role == ROLE_STATE)
+    return graph->trains ? FORWARD | BACKWARD : FORWARD;
+  return role == ROLE_OUTPUT ? FORWARD : BACKWARD;
+}
+
+static fp8c_tensor *tensor_from_port(const Graph *graph, const Port *port) {
   const Shape *shape = &port->node->shape;
-  fp8c_tensor *tensor = NEW(arena, fp8c_tensor);
+  fp8c_tensor *tensor = NEW(graph->arena, fp8c_tensor);
   *tensor = (fp8c_tensor){.size = sizeof *tensor,
                           .name = port->name,
-                          .role = role,
+                          .role = (fp8c_role)port->role,
                           .type = (fp8c_type)port->node->dtype,
-                          .entries = 1U << FP8C_FORWARD,
+                          .entries = entries_using(graph, port->role),
                           .rank = shape->rank};
   for (int axis = 0; axis < shape->rank; axis++)
     tensor->shape[axis] = (fp8c_extent){shape->dims[axis].factor, shape->dims[axis].powers};
@@ -20,13 +32,15 @@ fp8c_descriptor *descriptor_from_graph(const Graph *graph) {
   Arena *arena = graph->arena;
   LIST(const fp8c_tensor *) tensors = {0};
   EACH (input, graph->inputs)
-    PUSH(arena, tensors, tensor_from_port(arena, input, FP8C_INPUT));
+    PUSH(arena, tensors, tensor_from_port(graph, input));
   EACH (output, graph->outputs)
-    PUSH(arena, tensors, tensor_from_port(arena, output, FP8C_OUTPUT));
+    if (!output->overwrites)
+      PUSH(arena, tensors, tensor_from_port(graph, output));
   fp8c_descriptor *descriptor = NEW(arena, fp8c_descriptor);
   *descriptor = (fp8c_descriptor){.size = sizeof *descriptor,
                                   .abi_version = FP8C_ABI_VERSION,
                                   .graph_name = graph->name,
+                                  .entries = entries_using(graph, ROLE_INPUT),
                                   .dimension_count = graph->open.count,
                                   .dimension_names = graph->open.names,
                                   .tensor_count = tensors.count,

@@ -4,5 +4,5 @@
 #include "ir/graph.h"
 #include "runtime/program.h"
 
-// The tensors are the graph's inputs, then its outputs. The descriptor's functions are left NULL.
+// The tensors are in the order of graph_output_tensors. The descriptor's functions are left NULL.
 fp8c_descriptor *descriptor_from_graph(const Graph *graph);

@@ -2,6 +2,7 @@
 #include "codegen/descriptor.h"
 #include "codegen/emit_host.h"
 #include "ir/embed.h"
+#include "runtime/layout.h"
 
 EMBED(interface_header, "runtime/fp8c.h");
 
@@ -43,6 +44,10 @@ static const char *tensor_type_text(const Graph *graph, const fp8c_tensor *tenso
   return node_type_text(graph, &typed);
 }
 
+static bool is_written_by(const Graph *graph, const fp8c_tensor *tensor, fp8c_entry entry) {
+  return tensor->role == FP8C_STATE ? !graph->trains || entry == FP8C_BACKWARD : tensor_is_written(tensor);
+}
+
 static void emit_entry(Text *out, const Wrappers *wrappers, fp8c_entry entry, const char *name, const char *constant) {
   Identifiers identifiers = identifiers_new(out->arena, &wrappers->graph->open);
   Text addresses = text_new(out->arena);
@@ -54,17 +59,18 @@ static void emit_entry(Text *out, const Wrappers *wrappers, fp8c_entry entry, co
     const char *parameter = tensor->entries >> entry & 1 ? identifiers_claim(&identifiers, tensor->name, "") : NULL;
     text_join(&addresses, ", ", parameter ? arena_format(out->arena, "(void *)%s", parameter) : "NULL");
     if (parameter)
-      text_print(out, "    %s%s *%s, /* %s */\n", tensor->role == FP8C_INPUT ? "const " : "",
+      text_print(out, "    %s%s *%s, /* %s */\n", is_written_by(wrappers->graph, tensor, entry) ? "" : "const ",
                  c_type(out->arena, tensor->type), parameter, tensor_type_text(wrappers->graph, tensor));
   }
-  text_print(out,
-             "    void *workspace, size_t workspace_bytes, void *stream) {\n"
-             "  const int64_t dimensions[] = {%s0};\n"
-             "  void *const tensors[] = {%s};\n"
-             "  const fp8c_call call = {sizeof(fp8c_call), %s, dimensions, tensors, workspace, workspace_bytes, "
-             "stream, NULL, NULL};\n"
-             "  return %s_descriptor()->call(model, &call);\n}\n\n",
-             wrappers->dimension_values.data, addresses.data, constant, wrappers->prefix);
+  bool trains = wrappers->graph->trains;
+  text_print(out, "    %svoid *workspace, size_t workspace_bytes, void *stream) {\n",
+             trains ? "void *saved, size_t saved_bytes, " : "");
+  text_print(out, "  const int64_t dimensions[] = {%s0};\n  void *const tensors[] = {%s};\n",
+             wrappers->dimension_values.data, addresses.data);
+  text_print(out, "  const fp8c_call call = {sizeof(fp8c_call), %s, dimensions, tensors, workspace, workspace_bytes,\n",
+             constant);
+  text_print(out, "                          %s, stream, NULL, NULL};\n", trains ? "saved, saved_bytes" : "NULL, 0");
+  text_print(out, "  return %s_descriptor()->call(model, &call);\n}\n\n", wrappers->prefix);
 }
 
 void emit_header(Text *out, const Graph *graph, const char *prefix) {
@@ -82,5 +88,7 @@ void emit_header(Text *out, const Graph *graph, const char *prefix) {
   emit_lifetime(out, prefix);
   emit_sizes(out, &wrappers);
   emit_entry(out, &wrappers, FP8C_FORWARD, "forward", "FP8C_FORWARD");
+  if (graph->trains)
+    emit_entry(out, &wrappers, FP8C_BACKWARD, "backward", "FP8C_BACKWARD");
   text_print(out, "#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
 }

@@ -39,7 +39,8 @@ static const char *product_text(const Text *out, Product product) {
 
 // Names in the IR hold only letters, digits, dots and underscores, so they need no escapes.
 static void emit_interface(Text *out, const fp8c_descriptor *descriptor) {
-  static const char *const roles[] = {"FP8C_INPUT", "FP8C_OUTPUT"};
+  static const char *const roles[] = {"FP8C_INPUT",          "FP8C_OUTPUT",      "FP8C_OUTPUT_GRADIENT",
+                                      "FP8C_INPUT_GRADIENT", "FP8C_ACCUMULATOR", "FP8C_STATE"};
   text_print(out, "static const char *const dimension_names[] = {");
   for (int i = 0; i < descriptor->dimension_count; i++)
     text_print(out, "\"%s\", ", descriptor->dimension_names[i]);
@@ -86,7 +87,7 @@ static void emit_gpu_kernel_table(Text *out, const Plan *plan, const Targets *ta
 }
 
 static void emit_buffers(Text *out, const Plan *plan) {
-  static const char *const spaces[] = {"SPACE_TENSOR", "SPACE_WORKSPACE"};
+  static const char *const spaces[] = {"SPACE_TENSOR", "SPACE_WORKSPACE", "SPACE_SAVED"};
   text_print(out, "static const Buffer buffers[] = {\n");
   EACH (buffer, plan->buffers) {
     const Buffer *layout = &buffer->layout;
@@ -103,8 +104,11 @@ static const char *matrix_text(const Text *out, const MatrixPlan *matrix) {
 }
 
 static void emit_gemm(Text *out, const GemmPlan *gemm) {
-  text_print(out, "   .gemm = &(const GemmPlan){\n     .a = %s,\n     .b = %s,\n     .result = %s,\n",
-             matrix_text(out, &gemm->a), matrix_text(out, &gemm->b), matrix_text(out, &gemm->result));
+  const char *fields[] = {"a", "b", "bias", "addend", "result"};
+  const MatrixPlan *matrices[] = {&gemm->a, &gemm->b, &gemm->bias, &gemm->addend, &gemm->result};
+  text_print(out, "   .gemm = &(const GemmPlan){\n");
+  for (int i = 0; i < COUNT_OF(fields); i++)
+    text_print(out, "     .%s = %s,\n", fields[i], matrix_text(out, matrices[i]));
   text_print(out, "     .scale_a = %d, .scale_b = %d, .row_scales = %d, .fast_accum = %d,\n", gemm->scale_a,
              gemm->scale_b, gemm->row_scales, gemm->fast_accum);
   text_print(out, "     .rows = %s, .columns = %s, .inner = %s},\n", size_text(out, gemm->rows),
@@ -121,7 +125,8 @@ static void emit_traffic(Text *out, const char *field, Traffic traffic) {
 static void emit_launch(Text *out, const PlannedLaunch *launch) {
   static const char *const kinds[] = {"LAUNCH_KERNEL", "LAUNCH_GEMM", "LAUNCH_CLEAR_ACCUMULATORS",
                                       "LAUNCH_CLEAR_PADDING"};
-  text_print(out, "  {%s, \"%s\", // %s\n", kinds[launch->kind], launch->name, launch->description);
+  text_print(out, "  {%s, %s, \"%s\", // %s\n", launch->entry == FP8C_FORWARD ? "FP8C_FORWARD" : "FP8C_BACKWARD",
+             kinds[launch->kind], launch->name, launch->description);
   if (launch->kind == LAUNCH_KERNEL)
     text_print(out, "   .kernel = %d, .blocks = %s,\n", launch->kernel, product_text(out, launch->blocks));
   Text buffers = text_new(out->arena), sizes = text_new(out->arena);
@@ -141,25 +146,25 @@ static void emit_launch(Text *out, const PlannedLaunch *launch) {
 }
 
 static void emit_program(Text *out, const Plan *plan, const Targets *targets, const fp8c_descriptor *descriptor) {
-  text_print(
-      out,
-      "static const Program program = {\n"
-      "  .descriptor = {sizeof(fp8c_descriptor), FP8C_ABI_VERSION, \"%s\", \"%s\", %d, dimension_names, %d, tensors,\n"
-      "                 runtime_open, runtime_close, runtime_sizes, runtime_call, runtime_fallback_gemms, "
-      "runtime_error},\n"
-      "  .backend = &fp8c_%s_backend,\n",
-      descriptor->graph_name, targets_text(out->arena, targets), descriptor->dimension_count, descriptor->tensor_count,
-      targets->cpu ? "host" : "cuda");
+  text_print(out,
+             "static const Program program = {\n"
+             "  .descriptor = {sizeof(fp8c_descriptor), FP8C_ABI_VERSION, \"%s\", \"%s\", 0x%x, %d, dimension_names, "
+             "%d, tensors,\n"
+             "                 runtime_open, runtime_close, runtime_sizes, runtime_call, runtime_fallback_gemms, "
+             "runtime_error},\n"
+             "  .backend = &fp8c_%s_backend,\n",
+             descriptor->graph_name, targets_text(out->arena, targets), descriptor->entries,
+             descriptor->dimension_count, descriptor->tensor_count, targets->cpu ? "host" : "cuda");
   const int *sm = targets->architectures;
   if (!targets->cpu)
     text_print(out, "  .architectures = {%d, %d, %d, %d},\n  .header_count = %d, .headers = headers,\n", sm[0], sm[1],
                sm[2], sm[3], device_header_count);
   text_print(out,
              "  .kernel_count = %d, .kernels = kernels, .clear_kernel = %d, .gemm_kernel = %d,\n"
-             "  .buffer_count = %d, .buffers = buffers, .slot_count = %d, .accumulator_slots = %d,\n"
+             "  .buffer_count = %d, .buffers = buffers, .slot_count = %d, .accumulator_slots = %d, .saved_slots = %d,\n"
              "  .launch_count = %d, .launches = launches,\n};\n\n",
              plan->kernels.count, plan->clear_kernel, plan->gemm_kernel, plan->buffers.count, plan->slot_count,
-             plan->accumulator_slots, plan->launches.count);
+             plan->accumulator_slots, plan->saved_slots, plan->launches.count);
 }
 
 void emit_host_code(Text *out, const Plan *plan, const Targets *targets, const char *prefix) {

@@ -1,6 +1,7 @@
 // The general path. Each element works out its own address from its flat index i, so this is right for any shapes and
 // fast for none.
 #include <inttypes.h>
+#include <string.h>
 
 #include "codegen/emit_kernel.h"
 
@@ -12,9 +13,7 @@ typedef struct {
 
 static const char *factor_text(const Emitter *emitter, Dim dim) {
   const char *text = emitter_dim(emitter, dim);
-  return dim_is_fixed(dim) || (dim.factor == 1 && __builtin_popcountll(dim.powers) == 1 && dim.powers % 15 == 1)
-             ? text
-             : FORMAT("(%s)", text);
+  return strchr(text, '*') ? FORMAT("(%s)", text) : text;
 }
 
 static Coordinates coordinates_in(const Emitter *emitter, const Shape *shape) {
@@ -56,12 +55,17 @@ static const char *view_statements(Emitter *emitter, const Term *term) {
   Coordinates at = coordinates_in(emitter, &node->shape);
   int last = node->shape.rank - 1, axis = node->attributes.axis;
   const char *position = at.along[axis] ? at.along[axis] : "0";
+  if (node->op == OP_SHIFT_IN) {
+    at.along[0] = "(i - 1)";
+    return FORMAT("  return i ? %s : element_of<f32>(lane(%s, 0));\n", operand_element(emitter, term, 0, &at),
+                  emitter->values[term->operands[0]->index]);
+  }
   if (node->op == OP_TRANSPOSE) {
     const char *column = at.along[last];
     at.along[last] = at.along[last - 1];
     at.along[last - 1] = column;
   } else if (node->op == OP_SLICE) {
-    at.along[axis] = FORMAT("(%s + %" PRId64 ")", position, node->attributes.start);
+    at.along[axis] = FORMAT("(%s + %s)", position, emitter_dim(emitter, node->attributes.start));
   }
   const char *first = operand_element(emitter, term, 0, &at);
   if (node->op != OP_CONCAT)

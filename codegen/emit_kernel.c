@@ -132,11 +132,10 @@ static const char *computed_expression(const Emitter *emitter, const Term *term)
   if (node->op == OP_CAST)
     return rounded(emitter, node, arguments.data);
   const char *expression = FORMAT("%s(%s)", info->name, arguments.data);
-  if (is_infix(term) && !term->operands[1])
-    expression = FORMAT("%s%s", info->symbol, infix_operand(emitter, term->operands[0]));
-  else if (is_infix(term))
-    expression = FORMAT("%s %s %s", infix_operand(emitter, term->operands[0]), info->symbol,
-                        infix_operand(emitter, term->operands[1]));
+  const Term *left = term->operands[0], *right = term->operands[1];
+  if (left && is_infix(term))
+    expression = right ? FORMAT("%s %s %s", infix_operand(emitter, left), info->symbol, infix_operand(emitter, right))
+                       : FORMAT("%s%s", info->symbol, infix_operand(emitter, left));
   return term->kind == TERM_COMPUTE && needs_rounding(node) ? rounded(emitter, node, expression) : expression;
 }
 
@@ -159,6 +158,8 @@ static const char *emit_term(Emitter *emitter, const Term *term) {
 static void emit_plain_write(Emitter *emitter, const Write *write, const char *value) {
   const char *pointer = emitter_parameter(emitter, write->node, BUFFER_VALUE, true);
   Text *out = section_for(emitter, write->access.span);
+  if (emitter->spec->in_place && body_is_single_block(emitter->spec->body))
+    text_print(out, "sync_block();\n");
   if (write->access.span == SPAN_SCALAR)
     text_print(out, "block.store_scalar(%s, %s);\n", value, pointer);
   else if (write->access.span == SPAN_COLUMN)
@@ -208,6 +209,8 @@ static int *count_uses(Arena *arena, const Body *body) {
   EACH (term, body->terms)
     for (int i = 0; i < COUNT_OF((*term)->operands) && (*term)->operands[i]; i++)
       uses[(*term)->operands[i]->index] += (*term)->span & ~(*term)->operands[i]->span & SPAN_ROW ? 2 : 1;
+  if (body->gate)
+    uses[body->gate->index]++;
   EACH (write, body->writes)
     uses[write->value->index] += write->value->span & SPAN_ROW ? 1 : 2;
   return uses;
@@ -252,6 +255,7 @@ static const char *assemble(const Emitter *emitter, const char *name) {
   Text out = text_new(emitter->arena);
   print_signature(emitter, &out, name);
   print_indented(&out, 1, block_declaration(emitter));
+  print_indented(&out, 1, emitter->gate.data);
   print_indented(&out, 1, carries ? emitter->before.data : emitter->loads.data);
   print_indented(&out, 1, carries ? "do {\n" : emitter->before.data);
   print_indented(&out, 2, carries ? emitter->loads.data : "");
@@ -271,6 +275,7 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
   Emitter emitter = {.arena = arena,
                      .spec = spec,
                      .identifiers = identifiers_new(arena, &spec->graph->open),
+                     .gate = text_new(arena),
                      .loads = text_new(arena),
                      .before = text_new(arena),
                      .loop = text_new(arena),
@@ -279,6 +284,11 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
                      .uses = count_uses(arena, body)};
   EACH (term, body->terms) {
     emitter.values[(*term)->index] = emit_term(&emitter, *term);
+    if (*term == body->gate) {
+      text_print(&emitter.gate, "%sif (!lane(%s, 0))\n  return;\n", emitter.before.data,
+                 emitter.values[(*term)->index]);
+      emitter.before = text_new(arena);
+    }
     EACH (write, body->writes)
       if (write->value == *term)
         (write->kind == WRITE_PLAIN ? emit_plain_write : emit_collected_write)(&emitter, write,

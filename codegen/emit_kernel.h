@@ -23,6 +23,7 @@ typedef struct {
   const Graph *graph;
   const Body *body;
   Geometry geometry;
+  bool in_place; // It overwrites what it reads.
   // By node id. Without names the text depends only on the work, so equal kernels print alike.
   const char *const *names;
   const bool *pad_columns, *running, *needs_value;
@@ -45,7 +46,7 @@ typedef struct {
   const KernelSpec *spec;
   Identifiers identifiers;
   KernelText result;
-  Text loads, before, loop, after;
+  Text gate, loads, before, loop, after;
   const char **values; // By term index: a variable, or an expression.
   int *uses;
 } Emitter;

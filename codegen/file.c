@@ -106,8 +106,22 @@ bool folder_make(Context *context, const char *path) {
   return true;
 }
 
+// Where a file that does not exist yet would be.
+static bool resolve_new(const char *path, char resolved[PATH_MAX], const char **name) {
+  char folder[PATH_MAX];
+  const char *slash = strrchr(path, '/');
+  *name = slash ? slash + 1 : path;
+  snprintf(folder, sizeof folder, "%.*s.", (int)(*name - path), path);
+  return realpath(folder, resolved);
+}
+
 bool files_are_same(const char *a, const char *b) {
   struct stat first, second;
-  return !stat(a, &first) && !stat(b, &second) && S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
+  if (!stat(a, &first))
+    return !stat(b, &second) && S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+  char folders[2][PATH_MAX];
+  const char *names[2];
+  return resolve_new(a, folders[0], &names[0]) && resolve_new(b, folders[1], &names[1]) &&
+         text_equal(folders[0], folders[1]) && text_equal(names[0], names[1]);
 }

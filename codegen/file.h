@@ -27,4 +27,5 @@ void output_abandon(Output *output);
 bool file_write(Context *context, const char *path, const void *data, size_t bytes);
 // Makes the folder and those above it.
 bool folder_make(Context *context, const char *path);
+// Neither need exist yet.
 bool files_are_same(const char *a, const char *b);

@@ -74,9 +74,7 @@ static Geometry rows_geometry(const Body *body) {
     }
   }
   geometry.down = MAX(1, BLOCK_THREADS / geometry.across);
-  geometry.carries = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
   geometry.row_blocks = blocks_for(body->domain.rows, geometry.down);
-  geometry.row_blocks.most = geometry.carries ? CARRYING_THREADS / (geometry.across * geometry.down) : 0;
   geometry.column_blocks = blocks_for(dim_fixed(1), 1);
   return geometry;
 }
@@ -106,11 +104,25 @@ static Geometry tiles_geometry(const Body *body) {
   return geometry;
 }
 
+static void limit_grid(const Body *body, Geometry *geometry) {
+  int64_t blocks = CARRYING_THREADS / (geometry->across * geometry->down);
+  int64_t blocks_across =
+      divide_up((int64_t)dim_estimate(body->domain.columns), (int64_t)geometry->across * geometry->chunks * CHUNK);
+  geometry->carries = true;
+  if (body->layout == LAYOUT_FLAT)
+    geometry->column_blocks.most = blocks;
+  else
+    geometry->row_blocks.most = divide_up(blocks, blocks_across);
+}
+
 Geometry geometry_choose(const Body *body) {
   Geometry geometry = body->layout == LAYOUT_FLAT   ? flat_geometry(body)
                       : body->layout == LAYOUT_ROWS ? rows_geometry(body)
                                                     : tiles_geometry(body);
-  if (body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN))
+  bool folds_columns = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
+  if (body->gate || (folds_columns && body->layout == LAYOUT_ROWS))
+    limit_grid(body, &geometry);
+  if (folds_columns)
     geometry.staging_bytes = MAX(geometry.staging_bytes, geometry.across * geometry.down * CHUNK * (int)sizeof(float));
   return geometry;
 }

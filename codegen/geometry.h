@@ -7,7 +7,8 @@
 typedef struct {
   int across, down, rows, chunks;
   int staging_bytes;
-  bool carries; // A block takes many rows in turn, so that it finishes its column folds only once.
+  bool carries; // The grid is limited, and each block takes many places: to finish its column folds once, or to leave a
+                // closed gate soon.
   bool backwards;
   Size row_blocks, column_blocks;
 } Geometry;

@@ -19,6 +19,7 @@ typedef struct {
 typedef LIST(Product) Traffic;
 
 typedef struct {
+  fp8c_entry entry;
   LaunchKind kind;
   const char *name, *description;
   int kernel;
@@ -34,7 +35,7 @@ typedef struct {
   LIST(PlannedBuffer) buffers;
   LIST(PlannedKernel) kernels;
   LIST(PlannedLaunch) launches;
-  int slot_count, accumulator_slots;
+  int slot_count, accumulator_slots, saved_slots;
   int clear_kernel, gemm_kernel;
 } Plan;
 

@@ -10,6 +10,8 @@ static int buffer_of(Planner *planner, const Node *node) {
 }
 
 static MatrixPlan matrix_of(Planner *planner, const Node *node, bool transposed) {
+  if (!node)
+    return (MatrixPlan){.buffer = NO_BUFFER};
   bool padded = planner->schedule->boundaries.storage.pad_columns[schedule_home(planner->schedule, node)->id];
   return (MatrixPlan){buffer_of(planner, node), (fp8c_type)node->dtype,
                       size_padded(shape_columns(&node->shape), padded), transposed};
@@ -17,6 +19,7 @@ static MatrixPlan matrix_of(Planner *planner, const Node *node, bool transposed)
 
 // Nothing reads the columns that these rows give, but they should not be made from uninitialised memory.
 static void clear_padding_rows(Planner *planner, const Node *node) {
+  planner_need_clear_kernel(planner);
   PlannedLaunch fill = {.kind = LAUNCH_CLEAR_PADDING, .description = "the padding rows"};
   fill.name = planner->names[schedule_home(planner->schedule, node)->id];
   PUSH(planner->arena, fill.buffers, buffer_of(planner, node));
@@ -35,16 +38,16 @@ static const char *describe(const Planner *planner, const Gemm *gemm) {
     text_print(&text, ", %s scales, %s accumulation%s", gemm->row_scales ? "row" : "scalar",
                result->attributes.fast_accum ? "fast" : "slow",
                gemm->pad_result || gemm->operands[GEMM_A].pad_columns ? ", padded" : "");
+  text_print(&text, "%s%s", node_bias(result) ? ", bias" : "", node_addend(result) ? ", addend" : "");
   return text.data;
 }
 
 void planner_add_gemm(Planner *planner, const Gemm *gemm) {
   const GemmOperand *operands = gemm->operands;
-  planner_need_clear_kernel(planner); // For an empty inner dimension.
   if (planner->plan->gemm_kernel < 0)
-    planner->plan->gemm_kernel =
-        planner_add_kernel(planner, "fp8c_plain_gemm", SUPPORT_THREADS, "Runs only if cuBLASLt refuses a GEMM.",
-                           "KERNEL(SUPPORT_THREADS) fp8c_plain_gemm(GemmCall call) { plain_gemm(call); }\n");
+    planner->plan->gemm_kernel = planner_add_kernel(
+        planner, "fp8c_plain_gemm", SUPPORT_THREADS, "Runs only if cuBLASLt refuses a GEMM, or it sums over nothing.",
+        "KERNEL(SUPPORT_THREADS) fp8c_plain_gemm(GemmCall call) { plain_gemm(call); }\n");
   PlannedLaunch launch = {
       .kind = LAUNCH_GEMM, .name = planner->names[gemm->result->id], .description = describe(planner, gemm)};
   for (GemmRole role = 0; role < GEMM_OPERAND_COUNT; role++) {
@@ -63,6 +66,8 @@ void planner_add_gemm(Planner *planner, const Gemm *gemm) {
   launch.gemm.b = matrix_of(planner, operands[GEMM_B].node, operands[GEMM_B].transposed);
   launch.gemm.scale_a = buffer_of(planner, operands[GEMM_SCALE_A].node);
   launch.gemm.scale_b = buffer_of(planner, operands[GEMM_SCALE_B].node);
+  launch.gemm.bias = matrix_of(planner, operands[GEMM_BIAS].node, false);
+  launch.gemm.addend = matrix_of(planner, operands[GEMM_ADDEND].node, false);
   launch.gemm.result = matrix_of(planner, gemm->result, false);
   planner_add_launch(planner, launch);
 }

@@ -40,6 +40,10 @@ const char *traffic_text(const Graph *graph, Traffic traffic) {
 
 void plan_print(Text *out, const Plan *plan) {
   EACH (launch, plan->launches)
-    text_print(out, "%-6s %s: %s read=%s write=%s\n", launch_kind_name(launch->kind), launch->name, launch->description,
-               traffic_text(plan->graph, launch->reads), traffic_text(plan->graph, launch->writes));
+    text_print(out, "%-6s %s%s: %s read=%s write=%s\n", launch_kind_name(launch->kind),
+               !plan->graph->trains            ? ""
+               : launch->entry == FP8C_FORWARD ? "forward  "
+                                               : "backward ",
+               launch->name, launch->description, traffic_text(plan->graph, launch->reads),
+               traffic_text(plan->graph, launch->writes));
 }

@@ -24,11 +24,19 @@ static double misfit(const Slot *slot, const Slot *wanted) {
   return difference + (slot->powers != wanted->powers ? wanted->bytes : 0);
 }
 
+static fp8c_entry entry_at(const Plan *plan, int launch) { return plan->launches.items[launch].entry; }
+
 void plan_assign_slots(Plan *plan, bool reuse) {
   Arena scratch = arena_scratch(plan->graph->arena);
+  int accumulators[FP8C_BACKWARD + 1] = {0};
   EACH (buffer, plan->buffers)
-    if (buffer->accumulates)
-      buffer->layout.slot = plan->accumulator_slots++;
+    if (buffer->accumulates) {
+      buffer->layout.slot = accumulators[entry_at(plan, buffer->first_launch)]++;
+      plan->accumulator_slots = MAX(plan->accumulator_slots, buffer->layout.slot + 1);
+    } else if (buffer->layout.space == SPACE_WORKSPACE &&
+               entry_at(plan, buffer->first_launch) != entry_at(plan, buffer->last_launch)) {
+      buffer->layout.space = SPACE_SAVED;
+    }
   LIST(Slot) slots = {0};
   EACH (buffer, plan->buffers) { // They are in order of first use.
     Buffer *layout = &buffer->layout;
@@ -50,5 +58,10 @@ void plan_assign_slots(Plan *plan, bool reuse) {
     layout->slot = plan->accumulator_slots + (best ? (int)(best - slots.items) : slots.count - 1);
   }
   plan->slot_count = plan->accumulator_slots + slots.count;
+  EACH (buffer, plan->buffers)
+    if (buffer->layout.space == SPACE_SAVED) {
+      buffer->layout.slot = plan->slot_count++;
+      plan->saved_slots++;
+    }
   arena_release(&scratch);
 }

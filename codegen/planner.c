@@ -45,6 +45,7 @@ int planner_add_kernel(Planner *planner, const char *name, int threads, const ch
 }
 
 void planner_add_launch(Planner *planner, PlannedLaunch launch) {
+  launch.entry = planner->entry;
   PUSH(planner->arena, planner->plan->launches, launch);
 }
 

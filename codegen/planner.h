@@ -7,6 +7,7 @@ typedef struct {
   Plan *plan;
   const Schedule *schedule;
   Arena *arena;
+  fp8c_entry entry;
   // By node id.
   const char **names;
   bool *running, *needs_value;
@@ -22,6 +23,7 @@ int planner_buffer(Planner *planner, const Node *node, BufferKind kind);
 int planner_add_kernel(Planner *planner, const char *name, int threads, const char *comment, const char *definition);
 void planner_add_launch(Planner *planner, PlannedLaunch launch);
 void planner_need_clear_kernel(Planner *planner);
+void planner_add_kernel_launch(Planner *planner, const Step *step);
 void planner_add_gemm(Planner *planner, const Gemm *gemm);
 
 Size size_padded(Dim dim, bool padded);

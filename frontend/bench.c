@@ -6,6 +6,7 @@
 #include "codegen/file.h"
 #include "frontend/commands.h"
 #include "frontend/stopwatch.h"
+#include "runtime/layout.h"
 
 enum {
   EVERY_LAUNCH = -1,
@@ -54,7 +55,7 @@ static bool make_inputs(Context *context, Bench *bench, Text *report) {
   double bytes = 1;
   for (int i = 0; i < descriptor->tensor_count; i++) {
     bytes += (double)bench->binding.bytes[i];
-    if (descriptor->tensors[i]->role != FP8C_OUTPUT)
+    if (tensor_is_read(descriptor->tensors[i]))
       fill_randomly(context->arena, (DType)descriptor->tensors[i]->type, bench->binding.data[i],
                     bench->binding.bytes[i]);
   }
@@ -78,7 +79,7 @@ static bool enqueue_call(void *context, int repetition, void *stream) {
   call.stream = stream;
   call.before_launch = observe;
   call.context = bench;
-  return loaded_model_check(bench->loaded, bench->loaded->descriptor->call(bench->loaded->model, &call));
+  return loaded_model_step(bench->loaded, call);
 }
 
 static bool time_launches(Bench *bench, int chosen, double *seconds) {

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "frontend/safetensors.h"
+#include "frontend/state_file.h"
 #include "runtime/layout.h"
 
 enum { UNKNOWN = -1 };
@@ -125,31 +125,50 @@ static bool solve_dimensions(Context *context, Binding *binding, const StoredTen
   return true;
 }
 
-static const StoredTensor *find_input(Context *context, const Options *options, const Table *files, const char *name) {
-  const char *prefixed = arena_format(context->arena, "%s%s", options->prefix ? options->prefix : "", name);
-  const StoredTensor *stored = table_find(files, prefixed);
-  if (stored || (stored = table_find(files, name)))
-    return stored;
+static const char *prefixed(Arena *arena, const Options *options, const char *name) {
+  return arena_format(arena, "%s%s", options->prefix ? options->prefix : "", name);
+}
+
+static bool missing(Context *context, const Options *options, const fp8c_tensor *tensor) {
   Text paths = text_new(context->arena);
   EACH (path, options->inputs)
     text_join(&paths, ", ", *path);
-  fail(context, "the input '%s'%s is not in %s", name,
-       options->prefix ? arena_format(context->arena, " (or '%s')", prefixed) : "",
-       paths.length ? paths.data : "any file: none was given");
-  return NULL;
+  return fail(context, "the input '%s'%s is not in %s%s", tensor->name,
+              options->prefix
+                  ? arena_format(context->arena, " (or '%s')", prefixed(context->arena, options, tensor->name))
+                  : "",
+              paths.length ? paths.data : "any file: none was given",
+              tensor->role == FP8C_OUTPUT_GRADIENT ? "; a training run needs each output's gradient" : "");
+}
+
+// State that has no file yet, and an accumulator, start from a tensor of their name if there is one, else from zeros.
+static bool find_tensors(Context *context, const Options *options, const fp8c_descriptor *descriptor,
+                         const StoredTensor **stored) {
+  Table files = {0};
+  EACH (path, options->inputs) {
+    Safetensors file;
+    if (!safetensors_index(context, *path, &file))
+      return false;
+    EACH (tensor, file.tensors)
+      table_put(&files, context->arena, (*tensor)->name, *tensor);
+  }
+  for (int i = 0; i < descriptor->tensor_count; i++) {
+    const fp8c_tensor *tensor = descriptor->tensors[i];
+    if (tensor_is_read(tensor) && !(stored[i] = table_find(&files, prefixed(context->arena, options, tensor->name))))
+      stored[i] = table_find(&files, tensor->name);
+    if (!stored[i] && !tensor_is_written(tensor))
+      return missing(context, options, tensor);
+  }
+  return !options->state || state_file_find(context, options->state, descriptor, stored);
 }
 
 bool binding_read_inputs(Context *context, const Options *options, Binding *binding) {
   const fp8c_descriptor *descriptor = binding->descriptor;
   const StoredTensor **stored = NEW_ARRAY(context->arena, const StoredTensor *, descriptor->tensor_count);
-  Table files = {0};
-  EACH (path, options->inputs)
-    if (!safetensors_index(context, *path, &files))
-      return false;
+  if (!find_tensors(context, options, descriptor, stored))
+    return false;
   for (int i = 0; i < descriptor->tensor_count; i++) {
     const fp8c_tensor *tensor = descriptor->tensors[i];
-    if (tensor->role == FP8C_INPUT && !(stored[i] = find_input(context, options, &files, tensor->name)))
-      return false;
     if (stored[i] &&
         (stored[i]->rank != tensor->rank || !text_equal(stored[i]->dtype, dtypes[tensor->type].safetensors_name)))
       return mismatch(context, binding, tensor, stored[i]);
@@ -166,15 +185,16 @@ bool binding_read_inputs(Context *context, const Options *options, Binding *bind
   return ok;
 }
 
-bool binding_write_outputs(Context *context, const Options *options, const Binding *binding) {
-  LIST(StoredTensor) outputs = {0};
+// Opens `path`, and writes either the state or the results to it.
+static bool write_tensors(Context *context, const Binding *binding, bool state, const char *path, Output *output) {
+  LIST(StoredTensor) tensors = {0};
   for (int i = 0; i < binding->descriptor->tensor_count; i++) {
     const fp8c_tensor *tensor = binding->descriptor->tensors[i];
     int64_t *shape = NEW_ARRAY(context->arena, int64_t, tensor->rank);
     for (int axis = 0; axis < tensor->rank; axis++)
       shape[axis] = extent_evaluate(tensor->shape[axis], binding->dimensions);
-    if (tensor->role == FP8C_OUTPUT)
-      PUSH(context->arena, outputs,
+    if (tensor_is_written(tensor) && (tensor->role == FP8C_STATE) == state)
+      PUSH(context->arena, tensors,
            (StoredTensor){.name = tensor->name,
                           .dtype = dtypes[tensor->type].safetensors_name,
                           .rank = tensor->rank,
@@ -182,11 +202,18 @@ bool binding_write_outputs(Context *context, const Options *options, const Bindi
                           .bytes = (int64_t)binding->bytes[i],
                           .data = binding->data[i]});
   }
-  Output output;
-  if (!output_open(context, options->output, &output))
-    return false;
-  if (safetensors_write(context, &output, outputs.items, outputs.count))
-    return outputs_commit(context, &output, 1);
-  output_abandon(&output);
+  const Metadatum *metadata = state ? state_file_metadata(context->arena, binding->descriptor) : NULL;
+  return output_open(context, path, output) &&
+         safetensors_write(context, output, tensors.items, tensors.count, metadata);
+}
+
+// The state goes into place last: a step that it records has all of its results.
+bool binding_write_outputs(Context *context, const Options *options, const Binding *binding) {
+  Output outputs[2] = {0};
+  if (write_tensors(context, binding, false, options->output, &outputs[0]) &&
+      (!options->state || write_tensors(context, binding, true, options->state, &outputs[1])))
+    return outputs_commit(context, outputs, options->state ? 2 : 1);
+  output_abandon(&outputs[0]);
+  output_abandon(&outputs[1]);
   return false;
 }

@@ -6,7 +6,6 @@
 #include "codegen/link.h"
 #include "frontend/commands.h"
 #include "frontend/load.h"
-#include "frontend/parse.h"
 
 typedef enum { STAGE_IR, STAGE_PLAN, STAGE_CUDA, STAGE_PTX, STAGE_C, STAGE_LIBRARY } Stage;
 
@@ -53,13 +52,12 @@ static void choose_names(Job *job) {
 
 static bool make_plan(Job *job) {
   Context *context = job->context;
-  Pipeline pipeline = {.library = load_library(context),
-                       .parse = parse_source,
-                       .target_has_row_scales = targets_have_row_scales(&job->targets)};
-  if (!(pipeline.graph = load_graph(context, pipeline.library, job->options->model, &job->options->instantiation)))
+  Pipeline pipeline;
+  if (!load_pipeline(context, job->options, &pipeline))
     return false;
+  pipeline.target_has_row_scales = targets_have_row_scales(&job->targets);
   Text dumps = text_new(context->arena);
-  bool ok = passes_run(&pipeline, &job->options->passes, &dumps);
+  bool ok = passes_run(&pipeline, &dumps);
   if ((dumps.length && !file_write(context, "-", dumps.data, dumps.length)) || !ok)
     return false;
   job->schedule = schedule_build(pipeline.graph, pipeline.fusions);

@@ -37,9 +37,11 @@ static void yyerror(const Position *where, void *scanner, Parser *parser, const 
   ParameterList parameters;
   StatementList statements;
   Definition definition;
+  DefinitionKind kind;
 }
 
-%token <name> NAME "a name" STRING "a string" GRAPH "'graph'" FUNC "'func'" RULE "'rule'" IF "'if'"
+%token <name> NAME "a name" STRING "a string" GRAPH "'graph'" FUNC "'func'" RECIPE "'recipe'"
+%token <name> GRADIENT "'gradient'" RULE "'rule'" IF "'if'"
 %token <number> INTEGER "a whole number" NUMBER "a number"
 %token RETURN "'return'" NEWLINE "the end of the line" ARROW "'=>'"
 %token LESS_EQUAL "'<='" GREATER_EQUAL "'>='" EQUAL "'=='" NOT_EQUAL "'!='"
@@ -54,6 +56,7 @@ static void yyerror(const Position *where, void *scanner, Parser *parser, const 
 %type <parameters> inputs some_inputs parameters some_parameters
 %type <statements> statements
 %type <definition> block body
+%type <kind> function
 
 %nonassoc '<' '>' LESS_EQUAL GREATER_EQUAL EQUAL NOT_EQUAL
 %left '+' '-'
@@ -70,11 +73,16 @@ line
       $6.kind = DEFINITION_GRAPH, $6.name = $2, $6.parameters = $4;
       CHECK(parser_define(parser, $6));
     }
-  | FUNC name '(' parameters ')' body {
-      $6.kind = DEFINITION_FUNC, $6.name = $2, $6.parameters = $4;
+  | function name '(' parameters ')' body {
+      $6.kind = $1, $6.name = $2, $6.parameters = $4;
       CHECK(parser_define(parser, $6));
     }
   | RULE name ':' expr guards ARROW expr { PUSH(parser->context->arena, parser->module->rules, (Rule){$2, $4, $5, $7}); }
+
+function
+  : FUNC     { $$ = DEFINITION_FUNC; }
+  | RECIPE   { $$ = DEFINITION_RECIPE; }
+  | GRADIENT { $$ = DEFINITION_GRADIENT; }
 
 guards
   : %empty   { $$ = (ArgumentList){0}; }
@@ -84,7 +92,9 @@ body
   : block
   | '=' exprs { $$ = (Definition){.results = $2}; }
 
-block: breaks '{' statements RETURN exprs comma breaks '}' { $$ = (Definition){.statements = $3, .results = $5}; }
+block
+  : breaks '{' statements RETURN exprs comma breaks '}' { $$ = (Definition){.statements = $3, .results = $5}; }
+  | breaks '{' statements '}'                           { $$ = (Definition){.statements = $3}; }
 
 statements
   : %empty                            { $$ = (StatementList){0}; }
@@ -157,7 +167,7 @@ list
   : '[' ']'             { EXPRESSION($$, .kind = EXPR_LIST, .where = @$); }
   | '[' exprs comma ']' { EXPRESSION($$, .kind = EXPR_LIST, .arguments = $2, .where = @$); }
 
-name: NAME | GRAPH | FUNC | RULE | IF
+name: NAME | GRAPH | FUNC | RECIPE | GRADIENT | RULE | IF
 comma: %empty | ','
 breaks: %empty | breaks NEWLINE
 

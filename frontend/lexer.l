@@ -36,6 +36,8 @@ NUMBER   ({DIGITS}\.?[0-9]*|\.{DIGITS}){EXPONENT}?
 
 "graph"                 { NAMED(GRAPH, yytext, yyleng); }
 "func"                  { NAMED(FUNC, yytext, yyleng); }
+"recipe"                { NAMED(RECIPE, yytext, yyleng); }
+"gradient"              { NAMED(GRADIENT, yytext, yyleng); }
 "rule"                  { NAMED(RULE, yytext, yyleng); }
 "if"                    { NAMED(IF, yytext, yyleng); }
 "return"                { return RETURN; }

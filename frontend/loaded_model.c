@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "runtime/layout.h"
+
 static bool lies_within(uint64_t offset, uint64_t bytes, uint64_t file_bytes) {
   return offset <= file_bytes && bytes <= file_bytes - offset;
 }
@@ -107,19 +109,31 @@ bool loaded_model_prepare_call(LoadedModel *loaded, const Binding *binding, fp8c
                       .entry = FP8C_FORWARD,
                       .dimensions = binding->dimensions,
                       .tensors = tensors,
-                      .workspace_bytes = sizes.workspace_bytes};
+                      .workspace_bytes = sizes.workspace_bytes,
+                      .saved_bytes = sizes.saved_bytes};
   for (int i = 0; ok && i < descriptor->tensor_count; i++)
-    ok = loaded_model_allocate(loaded, descriptor->tensors[i]->role == FP8C_OUTPUT ? NULL : binding->data[i],
+    ok = loaded_model_allocate(loaded, tensor_is_read(descriptor->tensors[i]) ? binding->data[i] : NULL,
                                binding->bytes[i], &tensors[i]);
-  return ok && loaded_model_allocate(loaded, NULL, sizes.workspace_bytes, &call->workspace);
+  return ok && loaded_model_allocate(loaded, NULL, sizes.workspace_bytes, &call->workspace) &&
+         loaded_model_allocate(loaded, NULL, sizes.saved_bytes, &call->saved);
+}
+
+bool loaded_model_step(const LoadedModel *loaded, fp8c_call call) {
+  for (call.entry = FP8C_FORWARD; loaded->descriptor->entries >> call.entry & 1; call.entry++)
+    if (!loaded_model_check(loaded, loaded->descriptor->call(loaded->model, &call)))
+      return false;
+  return true;
+}
+
+bool loaded_model_synchronise(const LoadedModel *loaded) {
+  return !loaded->on_gpu || loaded_model_check_driver(
+                                loaded, driver_check(&loaded->driver, loaded->driver.cuCtxSynchronize(), "a launch"));
 }
 
 bool loaded_model_fetch_outputs(const LoadedModel *loaded, const fp8c_call *call, const Binding *binding) {
-  bool ok =
-      !loaded->on_gpu ||
-      loaded_model_check_driver(loaded, driver_check(&loaded->driver, loaded->driver.cuCtxSynchronize(), "a launch"));
+  bool ok = loaded_model_synchronise(loaded);
   for (int i = 0; ok && i < loaded->descriptor->tensor_count; i++) {
-    if (loaded->descriptor->tensors[i]->role == FP8C_INPUT || !binding->bytes[i])
+    if (!tensor_is_written(loaded->descriptor->tensors[i]) || !binding->bytes[i])
       continue;
     if (loaded->on_gpu)
       ok = CALL_DRIVER(loaded, cuMemcpyDtoH, binding->data[i], (CUdeviceptr)call->tensors[i], binding->bytes[i]);

@@ -28,5 +28,8 @@ bool loaded_model_check_driver(const LoadedModel *loaded, fp8c_status status);
 bool loaded_model_allocate(LoadedModel *loaded, const void *contents, size_t bytes, void **address);
 // Puts the binding's tensors and a workspace on the device.
 bool loaded_model_prepare_call(LoadedModel *loaded, const Binding *binding, fp8c_call *call);
+// Calls forward, and then backward if the model has one.
+bool loaded_model_step(const LoadedModel *loaded, fp8c_call call);
+bool loaded_model_synchronise(const LoadedModel *loaded);
 // Waits for the device, and copies the outputs back.
 bool loaded_model_fetch_outputs(const LoadedModel *loaded, const fp8c_call *call, const Binding *binding);

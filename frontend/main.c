@@ -13,11 +13,18 @@ static void out_of_memory(void) {
   exit(EXIT_FAILURE);
 }
 
-static bool check_output_is_no_input(Context *context, const Options *options) {
-  bool clashes = options->output && files_are_same(options->output, options->model);
+static bool check_overwrites_no_input(Context *context, const Options *options, const char *path) {
+  bool clashes = path && files_are_same(path, options->model);
   EACH (input, options->inputs)
-    clashes |= options->output && files_are_same(options->output, *input);
-  return !clashes || fail_usage(context, "the output %s would overwrite an input", options->output);
+    clashes |= path && files_are_same(path, *input);
+  return !clashes || fail_usage(context, "writing %s would overwrite an input", path);
+}
+
+static bool check_outputs(Context *context, const Options *options) {
+  if (options->state && files_are_same(options->state, options->output))
+    return fail_usage(context, "the state and the output are both %s", options->state);
+  return check_overwrites_no_input(context, options, options->output) &&
+         check_overwrites_no_input(context, options, options->state);
 }
 
 static bool dispatch(Context *context, const Options *options) {
@@ -31,7 +38,7 @@ static bool dispatch(Context *context, const Options *options) {
   else if (options->list_passes)
     options_print_passes(&answer);
   else
-    return check_output_is_no_input(context, options) && commands[options->command](context, options);
+    return check_outputs(context, options) && commands[options->command](context, options);
   return file_write(context, "-", answer.data, answer.length);
 }
 

@@ -83,6 +83,30 @@ static bool set_print_after(Context *context, Options *options, const Option *op
   return text_equal(value, "all") || find_pass(context, value) >= 0;
 }
 
+static bool add_names(Context *context, Options *options, const Option *option, const char *list) {
+  Names *names = (Names *)((char *)options + option->field);
+  for (const char *next = list; next; next = strchr(next, ',') ? strchr(next, ',') + 1 : NULL) {
+    if (!strcspn(next, ","))
+      return fail_usage(context, "%s takes inputs' names with commas between, not '%s'", option->spelling, list);
+    PUSH(context->arena, *names, arena_copy(context->arena, next, strcspn(next, ",")));
+  }
+  return true;
+}
+
+static bool set_train(Context *context, Options *options, const Option *option, const char *list) {
+  options->instantiation.trains = true;
+  return add_names(context, options, option, list);
+}
+
+static bool set_recompute(Context *context, Options *options, const Option *option, const char *value) {
+  static const char *const modes[] = {
+      [RECOMPUTE_AUTO] = "auto", [RECOMPUTE_WEIGHTS] = "weights", [RECOMPUTE_ALL] = "all"};
+  for (options->passes.recompute = 0; options->passes.recompute < COUNT_OF(modes); options->passes.recompute++)
+    if (text_equal(value, modes[options->passes.recompute]))
+      return true;
+  return fail_usage(context, "%s takes auto, weights or all, not '%s'", option->spelling, value);
+}
+
 #define TEXT(field) set_text, offsetof(Options, field)
 #define FLAG(field) set_flag, offsetof(Options, field)
 
@@ -91,6 +115,10 @@ static const Option table[] = {
   {"-o",             "FILE",      COMPILE | RUN | EVAL, TEXT(output),  "where the result goes"},
   {"-D",             "NAME=SIZE", COMPILE | RUN | EVAL | BENCH, set_dimension, 0, "fix a dimension"},
   {"--graph",        "NAME",      COMPILE | EVAL, TEXT(instantiation.graph_name), "pick one of the file's graphs"},
+  {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: none, tensorwise, delayed, rowwise, rowwise_with_gw_hp, or your own"},
+  {"--train",        "[=NAMES]",  COMPILE | EVAL, set_train, offsetof(Options, passes.gradients.differentiated), "also build backward, for every wide input that is not const, or for these"},
+  {"--accumulate",   "NAMES",     COMPILE | EVAL, add_names, offsetof(Options, passes.gradients.accumulated), "backward adds into these inputs' gradients, which are f32"},
+  {"--recompute",    "WHAT",      COMPILE | EVAL, set_recompute, 0,    "the FP8 copies that backward casts again: auto (the fastest), weights or all"},
   {"--target",       "LIST",      COMPILE,        TEXT(targets),       "sm_89, sm_90, sm_100, sm_120, or cpu alone (default: the GPU present, else sm_90)"},
   {"--name",         "NAME",      COMPILE,        TEXT(name),          "the prefix of the header's functions (default: the output's name)"},
   {"-f",             "[no-]PASS", COMPILE,        set_pass, 0,         "switch one pass on or off"},
@@ -101,6 +129,7 @@ static const Option table[] = {
   {"--dump-kernels", "FOLDER",    COMPILE,        TEXT(dump_kernels),  "write each kernel as a .cu file"},
   {"--verbose",      NULL,        COMPILE,        FLAG(verbose),       "print each kernel's registers and spills"},
   {"--prefix",       "TEXT",      RUN | EVAL,     TEXT(prefix),        "look each input up as TEXT + name first"},
+  {"--state",        "FILE",      RUN | EVAL,     TEXT(state),         "the model's state: read if it exists, and replaced after the step"},
   {"--version",      NULL,        COMPILE,        FLAG(version),       "print the version"},
   {"--help",         NULL,        COMPILE | RUN | EVAL | BENCH, FLAG(help), "print this"},
 };
@@ -136,7 +165,8 @@ static bool parse_option(Context *context, Options *options, char ***next) {
     return unknown_option(context, word);
   if (!(option->commands >> options->command & 1))
     return fail_usage(context, "%s is not an option of: %s", word, commands[options->command].usage);
-  if (option->value && !value && !(value = *(*next)++))
+  bool optional = option->value && !strncmp(option->value, "[=", 2);
+  if (option->value && !optional && !value && !(value = *(*next)++))
     return fail_usage(context, "%s needs a value: %s", word, option->value);
   return option->set(context, options, option, value);
 }
@@ -149,6 +179,8 @@ static bool check_complete(Context *context, const Options *options) {
     prints |= options->passes.print_after[i];
   if (options->help || options->version || options->list_passes)
     return true;
+  if (options->passes.gradients.accumulated.count && !options->instantiation.trains)
+    return fail_usage(context, "--accumulate needs --train");
   if (!options->model)
     return fail_usage(context, "no model given; usage: %s (see --help)", usage);
   if (!runs && options->inputs.count)
@@ -188,9 +220,7 @@ void options_print_help(Text *out, Command command) {
   text_print(out, "\nOptions%s:\n",
              command == COMMAND_COMPILE ? " for compiling (for the others: fp8c COMMAND --help)" : "");
   for (const Option *option = table; option < table + COUNT_OF(table); option++) {
-    const char *joint = !option->value || text_equal(option->spelling, "-f") ? ""
-                        : option->spelling[1] == '-'                         ? "="
-                                                                             : " ";
+    const char *joint = !option->value || *option->value == '[' ? "" : option->spelling[1] == '-' ? "=" : " ";
     if (option->commands >> command & 1)
       text_print(out, "  %-24s%s\n",
                  arena_format(out->arena, "%s%s%s", option->spelling, joint, option->value ? option->value : ""),

@@ -10,7 +10,7 @@ typedef struct {
   Command command;
   const char *model;
   LIST(const char *) inputs;
-  const char *output, *targets, *emit, *dump_kernels, *name, *prefix;
+  const char *output, *targets, *emit, *dump_kernels, *name, *prefix, *state;
   Instantiation instantiation;
   PassChoices passes;
   bool help, version, list_passes, verbose;

@@ -32,6 +32,8 @@ Expr *parser_operator(Parser *parser, Op op, Position symbol, Expr *first, Expr 
 }
 
 bool parser_define(Parser *parser, Definition definition) {
+  if (!definition.results.count && definition.kind != DEFINITION_GRAPH) // A graph may only update its state.
+    return fail_at(parser->context, definition.name.where, "'%s' must end in a return", definition.name.text);
   return module_add(parser->context, parser->module,
                     arena_copy(parser->context->arena, &definition, sizeof definition));
 }
@@ -55,5 +57,5 @@ bool parse_source(Context *context, const Source *source, Module *module) {
   yy_scan_bytes(source->text, (int)source->length, scanner);
   bool parsed = !yyparse(scanner, &parser);
   yylex_destroy(scanner);
-  return parsed;
+  return parsed && module_check(context, module);
 }

@@ -11,7 +11,7 @@
 static bool run_once(LoadedModel *loaded, const Binding *binding) {
   fp8c_call call;
   if (!loaded_model_open(loaded) || !loaded_model_prepare_call(loaded, binding, &call) ||
-      !loaded_model_check(loaded, loaded->descriptor->call(loaded->model, &call)))
+      !loaded_model_step(loaded, call))
     return false;
   uint64_t fallbacks = loaded->descriptor->fallback_gemms(loaded->model);
   if (fallbacks)
@@ -31,10 +31,11 @@ bool command_run(Context *context, const Options *options) {
 }
 
 bool command_eval(Context *context, const Options *options) {
-  const Graph *graph = load_graph(context, load_library(context), options->model, &options->instantiation);
+  Pipeline pipeline;
   Binding binding;
-  return graph && binding_start(context, descriptor_from_graph(graph), (DefineList){0}, &binding) &&
+  return load_pipeline(context, options, &pipeline) && passes_run_for_meaning(&pipeline) &&
+         binding_start(context, descriptor_from_graph(pipeline.graph), (DefineList){0}, &binding) &&
          binding_read_inputs(context, options, &binding) &&
-         graph_interpret(graph, binding.dimensions, binding.data, binding.data + graph->inputs.count) &&
+         graph_interpret(pipeline.graph, binding.dimensions, binding.data) &&
          binding_write_outputs(context, options, &binding);
 }

@@ -17,7 +17,7 @@ typedef struct {
   Context *context;
   const char *path;
   int64_t data_start, data_bytes;
-  LIST(StoredTensor *) tensors;
+  Safetensors *index;
 } Reader;
 
 const char *stored_tensor_text(Arena *arena, const StoredTensor *tensor) {
@@ -73,8 +73,16 @@ static bool add_tensor(Reader *reader, const cJSON *entry) {
                            .bytes = range[1] - range[0],
                            .path = reader->path,
                            .offset = reader->data_start + range[0]};
-  PUSH(arena, reader->tensors, tensor);
+  PUSH(arena, reader->index->tensors, tensor);
   return check_size(reader, tensor);
+}
+
+static void add_metadata(const Reader *reader, const cJSON *metadata) {
+  Arena *arena = reader->context->arena;
+  for (const cJSON *item = cJSON_IsObject(metadata) ? metadata->child : NULL; item; item = item->next)
+    if (cJSON_IsString(item))
+      table_put(&reader->index->metadata, arena, arena_format(arena, "%s", item->string),
+                arena_format(arena, "%s", item->valuestring));
 }
 
 static int by_offset(const void *left, const void *right) {
@@ -85,9 +93,9 @@ static int by_offset(const void *left, const void *right) {
 static bool check_distinct(const Reader *reader) {
   Table names = {0};
   const StoredTensor *previous = NULL;
-  if (reader->tensors.count)
-    qsort(reader->tensors.items, (size_t)reader->tensors.count, sizeof(StoredTensor *), by_offset);
-  EACH (item, reader->tensors) {
+  if (reader->index->tensors.count)
+    qsort(reader->index->tensors.items, (size_t)reader->index->tensors.count, sizeof(StoredTensor *), by_offset);
+  EACH (item, reader->index->tensors) {
     const StoredTensor *tensor = *item;
     if (table_find(&names, tensor->name))
       return fail(reader->context, "%s has two tensors named '%s'", reader->path, tensor->name);
@@ -104,7 +112,10 @@ static bool parse_header(Reader *reader, const char *json, size_t length) {
   bool ok = cJSON_IsObject(header) ||
             fail(reader->context, "%s is not a safetensors file: its header is not a JSON object", reader->path);
   for (const cJSON *entry = ok ? header->child : NULL; ok && entry; entry = entry->next)
-    ok = text_equal(entry->string, "__metadata__") || add_tensor(reader, entry);
+    if (text_equal(entry->string, "__metadata__"))
+      add_metadata(reader, entry);
+    else
+      ok = add_tensor(reader, entry);
   cJSON_Delete(header);
   return ok && check_distinct(reader);
 }
@@ -136,15 +147,14 @@ static bool read_header(Reader *reader, FILE *file) {
   return parse_header(reader, json, length);
 }
 
-bool safetensors_index(Context *context, const char *path, Table *tensors) {
-  Reader reader = {.context = context, .path = path};
+bool safetensors_index(Context *context, const char *path, Safetensors *index) {
+  *index = (Safetensors){0};
+  Reader reader = {.context = context, .path = path, .index = index};
   FILE *file = fopen(path, "rbe");
   if (!file)
     return fail(context, "cannot read %s: %s", path, strerror(errno));
   bool ok = read_header(&reader, file);
   fclose(file);
-  EACH (tensor, reader.tensors)
-    table_put(tensors, context->arena, (*tensor)->name, *tensor);
   return ok;
 }
 
@@ -171,7 +181,8 @@ static int element_bytes(const StoredTensor *tensor) {
 }
 
 // Wider types go first, so that every tensor is aligned to its elements.
-bool safetensors_write(Context *context, const Output *output, const StoredTensor *tensors, int count) {
+bool safetensors_write(Context *context, const Output *output, const StoredTensor *tensors, int count,
+                       const Metadatum *metadata) {
   LIST(const StoredTensor *) ordered = {0};
   for (int bytes = 4; bytes; bytes /= 2)
     for (int i = 0; i < count; i++)
@@ -179,6 +190,9 @@ bool safetensors_write(Context *context, const Output *output, const StoredTenso
         PUSH(context->arena, ordered, &tensors[i]);
   cJSON *header = cJSON_CreateObject();
   bool ok = header;
+  cJSON *notes = metadata ? cJSON_AddObjectToObject(header, "__metadata__") : NULL;
+  for (; metadata && metadata->key; metadata++)
+    ok = ok && cJSON_AddStringToObject(notes, metadata->key, metadata->value);
   int64_t range[2] = {0};
   EACH (tensor, ordered) {
     cJSON *entry = cJSON_AddObjectToObject(header, (*tensor)->name);

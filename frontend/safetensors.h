@@ -17,11 +17,21 @@ typedef struct {
   const void *data; // For writing.
 } StoredTensor;
 
-// Adds the file's tensors to `tensors`, by name, in place of any that are there.
-bool safetensors_index(Context *context, const char *path, Table *tensors);
+typedef struct {
+  LIST(StoredTensor *) tensors;
+  Table metadata; // Strings, by key.
+} Safetensors;
+
+typedef struct {
+  const char *key, *value;
+} Metadatum;
+
+// Reads and checks the header.
+bool safetensors_index(Context *context, const char *path, Safetensors *index);
 bool safetensors_read(Context *context, const StoredTensor *tensor, void *data);
-// Errors in writing show when the output is committed.
-bool safetensors_write(Context *context, const Output *output, const StoredTensor *tensors, int count);
+// `metadata` is NULL, or ends with a NULL key. Errors in writing show when the output is committed.
+bool safetensors_write(Context *context, const Output *output, const StoredTensor *tensors, int count,
+                       const Metadatum *metadata);
 
 // "BF16[4, 16]"
 const char *stored_tensor_text(Arena *arena, const StoredTensor *tensor);

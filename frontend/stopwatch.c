@@ -36,11 +36,6 @@ typedef struct {
   CUevent start, end;
 } Recording;
 
-static bool synchronise(const LoadedModel *loaded) {
-  return loaded_model_check_driver(loaded,
-                                   driver_check(&loaded->driver, loaded->driver.cuCtxSynchronize(), "a launch"));
-}
-
 static bool record(LoadedModel *loaded, const Work *work, Recording *out) {
   if (!CALL_DRIVER(loaded, cuStreamCreate, &out->stream, 0) || !enqueue_all(work, out->stream) ||
       !CALL_DRIVER(loaded, cuStreamBeginCapture, out->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
@@ -57,7 +52,7 @@ static bool time_replay(LoadedModel *loaded, const Recording *recording, double 
   bool ok = CALL_DRIVER(loaded, cuGraphLaunch, recording->replay, recording->stream) &&
             CALL_DRIVER(loaded, cuEventRecord, recording->start, recording->stream) &&
             CALL_DRIVER(loaded, cuGraphLaunch, recording->replay, recording->stream) &&
-            CALL_DRIVER(loaded, cuEventRecord, recording->end, recording->stream) && synchronise(loaded) &&
+            CALL_DRIVER(loaded, cuEventRecord, recording->end, recording->stream) && loaded_model_synchronise(loaded) &&
             CALL_DRIVER(loaded, cuEventElapsedTime, &milliseconds, recording->start, recording->end);
   *seconds = 1e-3 * milliseconds;
   return ok;

@@ -1,12 +1,13 @@
 #include "ir/elaborate.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "ir/intrinsics.h"
 #include "ir/typecheck.h"
 
 // Nesting and call depth each stop at MAX_NESTING. This bounds their product, and with it the C stack.
-enum { MAX_EVALUATION_DEPTH = 5 * MAX_NESTING };
+enum { MAX_EVALUATION_DEPTH = 5 * MAX_NESTING, LONGEST_QUALIFIER = 32 };
 
 static const Value error = {.kind = VALUE_ERROR};
 
@@ -28,10 +29,10 @@ bool scope_bind(Scope *scope, Name name, Value value) {
 
 const Value *scope_find(const Scope *scope, const char *name) { return table_find(&scope->variables, name); }
 
-static const char *suggest_variable(const void *opaque_scope, const char *misspelt) {
-  Arena *arena = context_of(opaque_scope)->arena;
+static const char *suggest_variable(const Scope *innermost, const char *misspelt) {
+  Arena *arena = context_of(innermost)->arena;
   Suggestion suggestion = {.misspelt = misspelt};
-  for (const Scope *scope = opaque_scope; scope; scope = scope->caller)
+  for (const Scope *scope = innermost; scope; scope = scope->caller)
     EACH (name, scope->names)
       if (is_users(name->where))
         suggestion_consider(&suggestion, name->text);
@@ -121,13 +122,14 @@ static bool check_call_depth(const Scope *scope, const Definition *callee, const
   return true;
 }
 
-static Value inline_function(Scope *inner, const Value *arguments) {
+static Value inline_function(Scope *inner, Value *arguments) {
   const Definition *function = inner->function;
   for (int i = 0; i < function->parameters.count; i++) {
     const Parameter *parameter = &function->parameters.items[i];
     // A default may name an earlier parameter.
-    Value value = arguments[i].kind == VALUE_ERROR ? elaborate_expression(inner, parameter->fallback) : arguments[i];
-    if (value.kind == VALUE_ERROR || !scope_bind(inner, parameter->name, value))
+    if (arguments[i].kind == VALUE_ERROR)
+      arguments[i] = elaborate_expression(inner, parameter->fallback);
+    if (arguments[i].kind == VALUE_ERROR || !scope_bind(inner, parameter->name, arguments[i]))
       return error;
   }
   if (!elaborate_statements(inner, &function->statements))
@@ -136,7 +138,36 @@ static Value inline_function(Scope *inner, const Value *arguments) {
                                       : evaluate_all(inner, &function->results);
 }
 
-Value elaborate_call(Scope *scope, const Definition *callee, Value *arguments, Position where) {
+// Equal calls get the same mark, so that they stay one computation.
+static Value mark_call(const Site *site, Call call, Value result) {
+  Elaborator *elaborator = site->scope->elaborator;
+  Arena *arena = site->graph->arena;
+  if (result.kind == VALUE_LIST) {
+    site_fail(site, NULL, "a func with a gradient returns one tensor, not %s", value_text(site->graph, &result));
+    return error;
+  }
+  if (result.kind != VALUE_TENSOR || node_is_literal(result.node))
+    return result;
+  Text key = text_new(arena);
+  text_print(&key, "%p %d", (const void *)call.function, result.node->id);
+  for (const Value *argument = call.arguments; argument < call.arguments + call.function->parameters.count; argument++)
+    text_print(&key, " %d %s", argument->node ? argument->node->id : -1, value_text(site->graph, argument));
+  Node *mark = table_find(&elaborator->call_results, key.data);
+  if (!mark) {
+    mark = graph_intern(site->graph, &(Node){.op = OP_CALL,
+                                             .dtype = result.node->dtype,
+                                             .shape = result.node->shape,
+                                             .operand_count = 1,
+                                             .operands = {result.node},
+                                             .attributes.index = elaborator->calls.count,
+                                             .where = site->where});
+    PUSH(arena, elaborator->calls, call);
+    table_put(&elaborator->call_results, arena, key.data, mark);
+  }
+  return value_tensor(mark);
+}
+
+Value elaborate_call(const Scope *scope, const Definition *callee, Value *arguments, Position where) {
   Site site = scope_site(scope, where, callee->name.text);
   for (int i = 0; i < callee->parameters.count; i++) {
     const Parameter *parameter = &callee->parameters.items[i];
@@ -144,8 +175,8 @@ Value elaborate_call(Scope *scope, const Definition *callee, Value *arguments, P
       site_fail(&site, NULL, "the argument '%s' is missing", parameter->name.text);
       return error;
     }
-    if (arguments[i].kind == VALUE_ERROR && callee->kind != DEFINITION_FUNC)
-      arguments[i] = elaborate_expression(scope, parameter->fallback);
+    if (arguments[i].kind == VALUE_ERROR && (callee->kind == DEFINITION_OP || callee->kind == DEFINITION_NATIVE))
+      arguments[i] = elaborate_expression(&(Scope){.elaborator = scope->elaborator}, parameter->fallback);
   }
   if (callee->kind == DEFINITION_OP)
     return value_tensor(op_apply(&site, callee->op, arguments));
@@ -160,14 +191,19 @@ Value elaborate_call(Scope *scope, const Definition *callee, Value *arguments, P
                  .call_depth = scope->call_depth + 1,
                  .blamed_where = site.where,
                  .blamed_callee = site.callee};
-  return inline_function(&inner, arguments);
+  Value result = inline_function(&inner, arguments);
+  Graph *graph = site.graph;
+  const Definition *gradient =
+      graph->trains ? module_find_gradient(graph->arena, callee->module, callee->name.text) : NULL;
+  return gradient && result.kind != VALUE_ERROR ? mark_call(&site, (Call){callee, gradient, arguments}, result)
+                                                : result;
 }
 
 static Value unknown_function(const Scope *scope, Name name) {
   Suggestion suggestion = {.misspelt = name.text};
   for (const Module *module = scope->module; module; module = module->parent)
     EACH (definition, module->definitions)
-      if ((*definition)->kind != DEFINITION_GRAPH)
+      if ((*definition)->kind != DEFINITION_GRAPH && (*definition)->kind != DEFINITION_GRADIENT)
         suggestion_consider(&suggestion, (*definition)->name.text);
   fail_at(context_of(scope), name.where, "unknown function '%s'%s", name.text,
           suggestion_text(context_of(scope)->arena, &suggestion));
@@ -241,11 +277,27 @@ Value elaborate_expression(Scope *scope, const Expr *expr) {
   return value;
 }
 
+// A library func's `scale` is named after its first argument, as in `w1.scale`.
+static const char *qualified_name(const Scope *scope, Name name) {
+  const Value *subject = scope->function && !is_users(name.where) && scope->names.count
+                             ? scope_find(scope, scope->names.items[0].text)
+                             : NULL;
+  if (subject && subject->count)
+    subject = subject->items;
+  const Node *node = subject ? subject->node : NULL;
+  while (node && !node->name && (node->op == OP_CALL || node->op == OP_RESHAPE))
+    node = node->operands[0];
+  bool qualifies = node && node->name && strlen(node->name) < LONGEST_QUALIFIER && !strchr(name.text, '.');
+  return qualifies ? arena_format(context_of(scope)->arena, "%s.%s", node->name, name.text) : name.text;
+}
+
 // The user's names win over the library's, and the graph's over a func's. Inputs keep theirs.
 static void name_node(const Scope *scope, Name name, Node *node) {
   bool graph_level = !scope->function && is_users(name.where);
+  while (node->op == OP_CALL)
+    node = node->operands[0];
   if (node_class(node) != CLASS_LEAF && (!node->name || graph_level))
-    node->name = name.text;
+    node->name = qualified_name(scope, name);
 }
 
 static bool assign(Scope *scope, Name name, Value value) {

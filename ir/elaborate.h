@@ -3,9 +3,20 @@
 
 #include "ir/syntax.h"
 
+// A call of a func that has its own gradient. An OP_CALL node marks its result until the graph is differentiated.
+typedef struct {
+  const Definition *function, *gradient;
+  const Value *arguments;
+} Call;
+
 typedef struct {
   Graph *graph;
+  const Module *users_module;
+  const char *default_recipe;
   Table dimensions; // Name to Dimension, for the user's code.
+  LIST(Call) calls;
+  Table call_results;
+  Table states, updates, port_names; // See state.c.
   int depth, steps;
 } Elaborator;
 
@@ -35,4 +46,4 @@ Site scope_site(const Scope *scope, Position where, const char *callee);
 Value elaborate_expression(Scope *scope, const Expr *expr);
 bool elaborate_statements(Scope *scope, const StatementList *statements);
 // Calls `callee` with one value for each parameter; a VALUE_ERROR stands for the default.
-Value elaborate_call(Scope *scope, const Definition *callee, Value *arguments, Position where);
+Value elaborate_call(const Scope *scope, const Definition *callee, Value *arguments, Position where);

@@ -23,7 +23,7 @@ static void copy_identity(Node *to, const Node *from) {
 }
 
 static bool is_magnitude(const Node *node) {
-  while (node->op == OP_TRANSPOSE || node->op == OP_RESHAPE)
+  while (node->op == OP_TRANSPOSE || node->op == OP_RESHAPE || node->op == OP_CALL)
     node = node->operands[0];
   return node->op == OP_ABS || node->amax;
 }
@@ -35,7 +35,8 @@ Node *graph_intern(Graph *graph, const Node *prototype) {
   if (node)
     return node;
   node = memcpy(NEW(graph->arena, Node), &key, sizeof key);
-  node->id = graph->node_count++;
+  node->id = graph->nodes.count;
+  PUSH(graph->arena, graph->nodes, node);
   node->amax = node->op == OP_MAX && is_magnitude(node->operands[0]);
   node->where = prototype->where;
   node->name = prototype->name;
@@ -64,10 +65,19 @@ Node *graph_with_operands(Graph *graph, Node *node, Node *const *operands) {
   return graph_intern(graph, &changed);
 }
 
+int *graph_output_tensors(const Graph *graph, Arena *arena) {
+  int *places = NEW_ARRAY(arena, int, graph->outputs.count), next = graph->inputs.count;
+  for (int i = 0; i < graph->outputs.count; i++) {
+    const Node *input = graph->outputs.items[i].overwrites;
+    places[i] = input ? input->attributes.index : next++;
+  }
+  return places;
+}
+
 NodeList graph_live_nodes(const Graph *graph, Arena *arena) {
   NodeList live = {0}, stack = {0};
-  unsigned char *operands_visited = NEW_ARRAY(arena, unsigned char, graph->node_count);
-  bool *seen = NEW_ARRAY(arena, bool, graph->node_count);
+  unsigned char *operands_visited = NEW_ARRAY(arena, unsigned char, graph->nodes.count);
+  bool *seen = NEW_ARRAY(arena, bool, graph->nodes.count);
   for (int i = graph->outputs.count - 1; i >= 0; i--)
     PUSH(arena, stack, graph->outputs.items[i].node);
   while (stack.count) {
@@ -86,7 +96,7 @@ NodeList graph_live_nodes(const Graph *graph, Arena *arena) {
 }
 
 int *graph_count_uses(const Graph *graph, NodeList live, Arena *arena) {
-  int *uses = NEW_ARRAY(arena, int, graph->node_count);
+  int *uses = NEW_ARRAY(arena, int, graph->nodes.count);
   EACH (node, live)
     for (int i = 0; i < (*node)->operand_count; i++)
       uses[(*node)->operands[i]->id]++;
@@ -98,22 +108,46 @@ int *graph_count_uses(const Graph *graph, NodeList live, Arena *arena) {
 bool graph_rewrite(Graph *graph, Replace *replace, void *state) {
   Arena scratch = arena_scratch(graph->arena);
   NodeList live = graph_live_nodes(graph, &scratch);
-  Node **replaced = NEW_ARRAY(&scratch, Node *, graph->node_count);
+  Node **replaced = NEW_ARRAY(&scratch, Node *, graph->nodes.count);
+  const int *old_uses = graph_count_uses(graph, live, &scratch);
+  graph->uses.count = 0;
   bool ok = true;
   for (int n = 0; ok && n < live.count; n++) {
     Node *node = live.items[n], *operands[MAX_OPERANDS] = {0};
     for (int i = 0; i < node->operand_count; i++)
       operands[i] = replaced[node->operands[i]->id];
     Node *result = replaced[node->id] = replace(state, graph_with_operands(graph, node, operands));
-    if (result && !result->name)
-      result->name = node->name;
-    ok = result;
+    if (!(ok = result))
+      break;
+    result->name = result->name ? result->name : node->name;
+    while (graph->uses.count <= result->id)
+      PUSH(graph->arena, graph->uses, 0);
+    graph->uses.items[result->id] += old_uses[node->id];
   }
   for (int i = 0; ok && i < graph->outputs.count; i++)
     graph->outputs.items[i].node = replaced[graph->outputs.items[i].node->id];
   arena_release(&scratch);
   return ok;
 }
+
+bool graph_used_once(const Graph *graph, const Node *operand) {
+  return operand->id >= graph->uses.count || graph->uses.items[operand->id] <= 1;
+}
+
+bool node_has_role(const Graph *graph, const Node *node, Role role) {
+  return node->op == OP_INPUT && graph->inputs.items[node->attributes.index].role == role;
+}
+
+Node *node_bias(const Node *matrix_op) {
+  const Attributes *attributes = &matrix_op->attributes;
+  return attributes->has_bias ? matrix_op->operands[matrix_op->operand_count - 1 - attributes->has_addend] : NULL;
+}
+
+Node *node_addend(const Node *matrix_op) {
+  return matrix_op->attributes.has_addend ? matrix_op->operands[matrix_op->operand_count - 1] : NULL;
+}
+
+Node *node_gate(const Node *node) { return node_class(node) == CLASS_FOLD ? node->operands[1] : NULL; }
 
 OpClass node_class(const Node *node) { return ops[node->op].class; }
 

@@ -13,12 +13,13 @@ enum { MAX_OPERANDS = 6, MAX_NODES = 4 * 1000 * 1000 };
 typedef struct Node Node;
 
 typedef struct {
-  Dim size;      // size
-  int64_t start; // slice
+  Dim size;  // size
+  Dim start; // slice
   float literal;
-  int index;     // input: its place in Graph.inputs
-  int axis;      // slice, concat
-  unsigned axes; // folds: a bit for each reduced axis
+  int index;                 // input: its place in Graph.inputs; call: in Elaborator.calls
+  int axis;                  // slice, concat
+  unsigned axes;             // folds: a bit for each reduced axis
+  bool has_bias, has_addend; // matrix ops: their last operands
   bool keepdims, saturate, fast_accum;
 } Attributes;
 
@@ -38,10 +39,16 @@ struct Node {
 
 typedef LIST(Node *) NodeList;
 
+// The order is the C interface's: see fp8c_role.
+typedef enum { ROLE_INPUT, ROLE_OUTPUT, ROLE_OUTPUT_GRADIENT, ROLE_INPUT_GRADIENT, ROLE_ACCUMULATOR, ROLE_STATE } Role;
+
+// State and accumulators have two ports over one tensor: an input for the old value, and an output for the new.
 typedef struct {
   const char *name;
   Node *node;
+  Role role;
   bool constant;
+  const Node *overwrites; // For such an output, the input.
 } Port;
 
 typedef struct {
@@ -50,8 +57,10 @@ typedef struct {
   const char *name;
   OpenNames open;
   LIST(Port) inputs, outputs;
+  bool trains;
   Table interned;
-  int node_count;
+  NodeList nodes; // By id, dead ones too.
+  LIST(int) uses; // By id, during graph_rewrite.
 } Graph;
 
 Graph *graph_new(Context *context, const char *name);
@@ -61,6 +70,9 @@ Node *graph_literal(Graph *graph, float value);
 Node *graph_add_input(Graph *graph, Port port, DType dtype, const Shape *shape, Position where);
 // `node` over other operands of the same types.
 Node *graph_with_operands(Graph *graph, Node *node, Node *const *operands);
+
+// A graph's tensors are its inputs, then the outputs that overwrite none. This gives each output's place among them.
+int *graph_output_tensors(const Graph *graph, Arena *arena);
 
 // The nodes that the outputs need, operands first.
 NodeList graph_live_nodes(const Graph *graph, Arena *arena);
@@ -72,6 +84,14 @@ int *graph_count_uses(const Graph *graph, NodeList live, Arena *arena);
 typedef Node *Replace(void *state, Node *node);
 bool graph_rewrite(Graph *graph, Replace *replace, void *state);
 
+// For `replace`: whether nothing but the node at hand uses this operand.
+bool graph_used_once(const Graph *graph, const Node *operand);
+
+bool node_has_role(const Graph *graph, const Node *node, Role role);
+// The optional operands, or NULL.
+Node *node_bias(const Node *matrix_op);
+Node *node_addend(const Node *matrix_op);
+Node *node_gate(const Node *node);
 OpClass node_class(const Node *node);
 // A bare number, which takes the other operand's type.
 bool node_is_literal(const Node *node);

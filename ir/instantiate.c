@@ -1,7 +1,5 @@
 #include "ir/instantiate.h"
 
-#include "ir/elaborate.h"
-
 static const Definition *choose_graph(Context *context, const Source *source, const Module *module, const char *name) {
   const Definition *chosen = NULL;
   Text names = text_new(context->arena);
@@ -60,8 +58,10 @@ static bool add_input(Scope *scope, const Parameter *parameter) {
     if (!open_names_in(scope->elaborator, axes->items[axis].value, axis == axes->count - 1))
       return false;
   Port port = {.name = parameter->name.text, .constant = text_equal(parameter->qualifier.text, "const")};
-  if (parameter->qualifier.text && !port.constant)
-    return fail_at(graph->context, parameter->qualifier.where, "expected 'const' or an input's name and ':'");
+  port.role = text_equal(parameter->qualifier.text, "state") ? ROLE_STATE : ROLE_INPUT;
+  table_claim_name(&scope->elaborator->port_names, graph->arena, port.name);
+  if (parameter->qualifier.text && !port.constant && port.role != ROLE_STATE)
+    return fail_at(graph->context, parameter->qualifier.where, "expected 'const', 'state', or an input's name and ':'");
   Scope dimensions_only = {.elaborator = scope->elaborator, .module = scope->module};
   Site site = scope_site(scope, parameter->dtype.where, NULL);
   Value dtype_word = value_word(parameter->dtype.text);
@@ -70,6 +70,8 @@ static bool add_input(Scope *scope, const Parameter *parameter) {
   Shape shape;
   if (!expect_dtype(&site, &dtype_word, &dtype) || !expect_shape(&site, &sizes, &shape, NULL))
     return false;
+  if (port.role == ROLE_STATE && !dim_is_fixed(shape_elements(&shape)))
+    return site_fail(&site, &sizes, "state outlives a call, so its shape must be fixed with -D");
   if (dtype == DTYPE_BOOL)
     return site_fail(&site, NULL, "an input cannot be bool; pass a float and compare it");
   return scope_bind(scope, parameter->name,
@@ -93,7 +95,7 @@ static bool add_outputs(Scope *scope, const ArgumentList *results) {
       return false;
     if (node->dtype == DTYPE_BOOL)
       return site_fail(&site, NULL, "an output cannot be bool; cast it to a float type");
-    PUSH(graph->arena, graph->outputs, (Port){.name = expr->name.text, .node = node});
+    PUSH(graph->arena, graph->outputs, (Port){.name = expr->name.text, .node = node, .role = ROLE_OUTPUT});
   }
   return true;
 }
@@ -117,21 +119,32 @@ static bool check_define_used(const Elaborator *elaborator, const Module *module
          fail_usage(elaborator->graph->context, "-D %s: graph %s has no such dimension", name, elaborator->graph->name);
 }
 
-Graph *graph_instantiate(Context *context, const Source *source, const Module *module, const Instantiation *choices) {
+Elaborator *graph_instantiate(Context *context, const Source *source, const Module *module,
+                              const Instantiation *choices) {
   const Definition *definition = choose_graph(context, source, module, choices->graph_name);
-  if (!definition)
+  const char *recipe = choices->recipe ? choices->recipe : "none";
+  if (!definition ||
+      (!module_find_recipe(module, recipe) && !fail_usage(context, "unknown recipe '%s'; the recipes are: %s", recipe,
+                                                          module_recipe_names(context->arena, module))))
     return NULL;
-  Elaborator elaborator = {.graph = graph_new(context, definition->name.text)};
-  Scope scope = {.elaborator = &elaborator, .module = module};
+  Elaborator *elaborator = NEW(context->arena, Elaborator);
+  *elaborator = (Elaborator){
+      .graph = graph_new(context, definition->name.text), .users_module = module, .default_recipe = recipe};
+  elaborator->graph->trains = choices->trains;
+  Scope scope = {.elaborator = elaborator, .module = module};
   EACH (define, choices->defines)
-    add_dimension(&elaborator, define->name, dim_fixed(define->size));
+    add_dimension(elaborator, define->name, dim_fixed(define->size));
   EACH (parameter, definition->parameters)
     if (!add_input(&scope, parameter))
       return NULL;
+  EACH (result, definition->results)
+    if (result->value->kind == EXPR_NAME)
+      table_claim_name(&elaborator->port_names, context->arena, result->value->name.text);
   if (!elaborate_statements(&scope, &definition->statements) || !add_outputs(&scope, &definition->results))
     return NULL;
+  if (!elaborator->graph->outputs.count)
+    fail_at(context, definition->name.where, "graph %s must end in a return", definition->name.text);
   EACH (define, choices->defines)
-    if (!check_define_used(&elaborator, module, define->name))
-      return NULL;
-  return elaborator.graph;
+    check_define_used(elaborator, module, define->name);
+  return context->error ? NULL : elaborator;
 }

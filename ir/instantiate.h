@@ -1,7 +1,7 @@
 // Turns one `graph` of a parsed file into a Graph: its dimensions, inputs, body and outputs.
 #pragma once
 
-#include "ir/syntax.h"
+#include "ir/elaborate.h"
 
 typedef struct {
   const char *name;
@@ -13,7 +13,10 @@ typedef LIST(Define) DefineList;
 typedef struct {
   const char *graph_name; // May be NULL if the file has one graph.
   DefineList defines;
+  const char *recipe; // For each `linear` that names none. May be NULL.
+  bool trains;
 } Instantiation;
 
-// NULL after an error.
-Graph *graph_instantiate(Context *context, const Source *source, const Module *module, const Instantiation *choices);
+// The elaborator holds the graph, and can extend it with gradients. NULL after an error.
+Elaborator *graph_instantiate(Context *context, const Source *source, const Module *module,
+                              const Instantiation *choices);

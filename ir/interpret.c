@@ -36,6 +36,7 @@ static float element_at(const Array *array, const int64_t *coordinates, int rank
 }
 
 static float broadcast_element(const Array *array, const Array *result, int64_t index) {
+  assert(array->values);
   if (array->count == result->count || array->count == 1)
     return array->values[array->count == 1 ? 0 : index];
   int64_t coordinates[MAX_RANK] = {0};
@@ -50,10 +51,12 @@ static float map_element(const Node *node, const Array *operands, const Array *r
   return node_class(node) == CLASS_MAP ? op_evaluate(node->op, in[0], in[1], in[2]) : in[0];
 }
 
-static float view_element(const Node *node, const Array *operands, const Array *result, int64_t index) {
+static float view_element(const Node *node, const Array *operands, const Array *result, int64_t start, int64_t index) {
   assert(operands[0].values);
   if (node->op == OP_RESHAPE)
     return operands[0].values[index];
+  if (node->op == OP_SHIFT_IN)
+    return index ? operands[0].values[index - 1] : broadcast_element(&operands[1], result, 0);
   int64_t at[MAX_RANK] = {0};
   int rank = result->rank, axis = node->attributes.axis;
   coordinates_of(result, index, at);
@@ -62,7 +65,7 @@ static float view_element(const Node *node, const Array *operands, const Array *
     at[rank - 1] = at[rank - 2];
     at[rank - 2] = column;
   }
-  at[axis] += node->attributes.start;
+  at[axis] += start;
   bool second = node->op == OP_CONCAT && at[axis] >= operands[0].sizes[axis];
   at[axis] -= second ? operands[0].sizes[axis] : 0;
   return element_at(&operands[second], at, rank);
@@ -103,20 +106,24 @@ static float product_element(const Node *node, const Array *operands, const Arra
   double total = 0;
   for (int64_t k = 0; k < inner; k++)
     total += (double)a[row * inner + k] * b[scaled ? column * inner + k : k * columns + column];
-  if (scaled)
+  if (scaled && inner)
     total *= (double)operands[2].values[operands[2].rank ? row : 0] * operands[3].values[operands[3].rank ? column : 0];
+  for (int i = scaled ? 4 : 2; i < node->operand_count; i++) // The bias and the addend.
+    total += broadcast_element(&operands[i], result, index);
   return (float)total;
 }
 
 static void compute(const Node *node, const Array *operands, const Array *result, const int64_t *open_sizes) {
+  int64_t start = dim_evaluate(node->attributes.start, open_sizes);
+  bool skipped = node_gate(node) && broadcast_element(&operands[1], result, 0) == 0;
   for (int64_t i = 0; i < result->count; i++) {
     float value;
     switch (node_class(node)) {
     case CLASS_LEAF:
       value = node->op == OP_SIZE ? (float)dim_evaluate(node->attributes.size, open_sizes) : node->attributes.literal;
       break;
-    case CLASS_FOLD: value = fold_element(node, operands, i); break;
-    case CLASS_VIEW: value = view_element(node, operands, result, i); break;
+    case CLASS_FOLD: value = skipped ? node_fold_identity(node) : fold_element(node, operands, i); break;
+    case CLASS_VIEW: value = view_element(node, operands, result, start, i); break;
     case CLASS_MATRIX: value = product_element(node, operands, result, i); break;
     default: value = map_element(node, operands, result, i); break;
     }
@@ -124,11 +131,11 @@ static void compute(const Node *node, const Array *operands, const Array *result
   }
 }
 
-bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *inputs, void *const *outputs) {
+bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *tensors) {
   Arena scratch = arena_scratch(graph->arena);
   NodeList live = graph_live_nodes(graph, &scratch);
   int *uses_left = graph_count_uses(graph, live, &scratch);
-  Array *arrays = NEW_ARRAY(&scratch, Array, graph->node_count);
+  Array *arrays = NEW_ARRAY(&scratch, Array, graph->nodes.count);
   bool ok = true;
   for (int n = 0; n < live.count; n++) {
     const Node *node = live.items[n];
@@ -141,7 +148,7 @@ bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const 
     for (int i = 0; i < node->operand_count; i++)
       operands[i] = arrays[node->operands[i]->id];
     if (node->op == OP_INPUT)
-      dtype_unpack(node->dtype, inputs[node->attributes.index], result->values, result->count);
+      dtype_unpack(node->dtype, tensors[node->attributes.index], result->values, result->count);
     else
       compute(node, operands, result, open_sizes);
     for (int i = 0; i < node->operand_count; i++)
@@ -150,9 +157,10 @@ bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const 
         arrays[node->operands[i]->id].values = NULL;
       }
   }
+  const int *places = graph_output_tensors(graph, &scratch);
   for (int i = 0; ok && i < graph->outputs.count; i++) {
     const Node *node = graph->outputs.items[i].node;
-    dtype_pack(node->dtype, arrays[node->id].values, outputs[i], arrays[node->id].count);
+    dtype_pack(node->dtype, arrays[node->id].values, tensors[places[i]], arrays[node->id].count);
   }
   EACH (node, live)
     free(arrays[(*node)->id].values);

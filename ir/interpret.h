@@ -3,5 +3,5 @@
 
 #include "ir/graph.h"
 
-// `inputs` and `outputs` hold packed elements, in the order of the graph's ports. Fails only for lack of memory.
-bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *inputs, void *const *outputs);
+// `tensors` hold packed elements, in the order of graph_output_tensors. Fails only for lack of memory.
+bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *tensors);

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "ir/elaborate.h"
+#include "ir/state.h"
 #include "ir/typecheck.h"
 
 static const Value error = {.kind = VALUE_ERROR};
@@ -127,6 +129,22 @@ static Value split(const Site *site, const Value *arguments) {
   return sizes->count == 1 ? parts[0] : (Value){.kind = VALUE_LIST, .items = parts, .count = sizes->count};
 }
 
+static Value apply_recipe(const Site *site, const Value *arguments) {
+  const Elaborator *elaborator = site->scope->elaborator;
+  const char *name = text_equal(arguments[0].word, "default") ? elaborator->default_recipe : arguments[0].word;
+  const Definition *recipe = name ? module_find_recipe(elaborator->users_module, name) : NULL;
+  if (!recipe) {
+    site_fail(site, &arguments[0], "unknown recipe '%s'; the recipes are: %s",
+              name ? name : value_text(site->graph, &arguments[0]),
+              module_recipe_names(site->graph->arena, elaborator->users_module));
+    return error;
+  }
+  Value *operands = NEW_ARRAY(site->graph->arena, Value, recipe->parameters.count);
+  operands[0] = arguments[1];
+  operands[1] = arguments[2];
+  return elaborate_call(site->scope, recipe, operands, (Position){0});
+}
+
 static const Intrinsic intrinsics[] = {
     {"when", intrinsic_when, {"condition", "a", "b"}},
     {"not", negate, {"condition"}},
@@ -140,6 +158,9 @@ static const Intrinsic intrinsics[] = {
     {"rank_of", rank_of, {"x"}},
     {"size_of", size_of, {"x", "axis=all"}},
     {"split", split, {"x", "sizes", "axis=-1"}},
+    {"apply_recipe", apply_recipe, {"recipe", "x", "w"}},
+    {"state_for", state_for, {"tensor", "shape", "name"}},
+    {"update", state_update, {"state", "value"}},
 };
 
 Module *intrinsics_module(Context *context) {

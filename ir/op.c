@@ -10,7 +10,7 @@
 const OpInfo ops[OP_COUNT] = {
 #define MAP(id, name, symbol, flags, parameters, meaning) {#name, symbol, CLASS_MAP, flags, {UNWRAP parameters}, 0, 0},
 #define FOLD(id, name, identity, combine)                                                                              \
-  {#name, "", CLASS_FOLD, 0, {"x", "axis=all", "keepdims=false"}, identity, OP_##combine},
+  {#name, "", CLASS_FOLD, 0, {"x", "axis=all", "keepdims=false", "only_if=none"}, identity, OP_##combine},
 #define OTHER(id, name, class, parameters) {#name, "", CLASS_##class, 0, {UNWRAP parameters}, 0, 0},
 #include "ir/ops.def"
 };

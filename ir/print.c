@@ -19,7 +19,7 @@ static void name_ports(const Graph *graph, const char **names, Table *taken) {
   EACH (input, graph->inputs)
     names[input->node->id] = table_claim_name(taken, graph->arena, input->name);
   EACH (output, graph->outputs) {
-    bool is_free = table_claim_name(taken, graph->arena, output->name) == output->name;
+    bool is_free = !output->overwrites && table_claim_name(taken, graph->arena, output->name) == output->name;
     if (is_free && !names[output->node->id] && !node_is_literal(output->node))
       names[output->node->id] = output->name;
   }
@@ -30,12 +30,20 @@ static void name_ports(const Graph *graph, const char **names, Table *taken) {
     table_claim_name(taken, graph->arena, graph->open.names[i]);
 }
 
+// Such as `h.amax`: what the node is, after the nearest name behind it.
+static const char *describe(Arena *arena, const Node *node) {
+  const char *what = node_gate(node) ? "seed" : node->amax ? "amax" : ops[node->op].name;
+  for (int steps = 0; steps < 2 * DEEPEST_EXPRESSION && !node->name && node->operand_count; steps++)
+    node = node->operands[node->op == OP_SELECT ? 2 : 0];
+  return node->name ? arena_format(arena, "%s.%s", node->name, what) : what;
+}
+
 const char **graph_name_nodes(const Graph *graph, const bool *also) {
   Arena scratch = arena_scratch(graph->arena);
   NodeList live = graph_live_nodes(graph, &scratch);
   const int *uses = graph_count_uses(graph, live, &scratch);
-  int *depth = NEW_ARRAY(&scratch, int, graph->node_count);
-  const char **names = NEW_ARRAY(graph->arena, const char *, graph->node_count);
+  int *depth = NEW_ARRAY(&scratch, int, graph->nodes.count);
+  const char **names = NEW_ARRAY(graph->arena, const char *, graph->nodes.count);
   Table taken = {0};
   name_ports(graph, names, &taken);
   EACH (item, live) {
@@ -48,7 +56,10 @@ const char **graph_name_nodes(const Graph *graph, const bool *also) {
       if (!names[node->operands[i]->id])
         depth[id] = MAX(depth[id], depth[node->operands[i]->id] + 1);
     if (node->name || uses[id] > 1 || depth[id] >= DEEPEST_EXPRESSION || flagged)
-      names[id] = table_claim_name(&taken, graph->arena, node->name ? node->name : "t");
+      names[id] = table_claim_name(&taken, graph->arena,
+                                   node->name ? node->name
+                                   : flagged  ? describe(graph->arena, node)
+                                              : "t");
   }
   arena_release(&scratch);
   return names;
@@ -122,7 +133,10 @@ static void print_signature(Text *out, const Graph *graph) {
   text_print(out, "graph %s(", graph->name);
   const char *separator = graph->inputs.count > 3 ? ",\n    " : ", ";
   EACH (input, graph->inputs)
-    text_print(out, "%s%s%s: %s", input == graph->inputs.items ? "" : separator, input->constant ? "const " : "",
+    text_print(out, "%s%s%s: %s", input == graph->inputs.items ? "" : separator,
+               input->constant                   ? "const "
+               : input->role >= ROLE_ACCUMULATOR ? "state "
+                                                 : "",
                input->name, node_type_text(graph, input->node));
   text_print(out, ") {\n");
 }
@@ -142,6 +156,12 @@ void graph_print(Text *out, const Graph *graph, const char *const *names, const 
   }
   Text returned = text_new(graph->arena);
   EACH (output, graph->outputs) {
+    if (output->overwrites) {
+      text_print(out, "  update(%s, ", output->name);
+      print_use(&printer, output->node, BINDS_COMPARISON);
+      text_print(out, ")\n");
+      continue;
+    }
     text_join(&returned, ", ", output->name);
     const Node *source = output->node;
     while (source->op == OP_COPY &&
@@ -154,5 +174,5 @@ void graph_print(Text *out, const Graph *graph, const char *const *names, const 
     print_use(&printer, output->node, BINDS_COMPARISON);
     text_print(out, "\n");
   }
-  text_print(out, "  return %s\n}\n", returned.data);
+  text_print(out, "%s%s%s}\n", returned.length ? "  return " : "", returned.data, returned.length ? "\n" : "");
 }

@@ -11,9 +11,11 @@ Module *module_new(Arena *arena, const Module *parent) {
 }
 
 bool module_add(Context *context, Module *module, Definition *definition) {
-  // Graphs cannot be called, so one may share its name with a func.
+  // Graphs and gradients cannot be called, so they may share a func's name.
   const char *name = definition->name.text;
-  const char *key = definition->kind == DEFINITION_GRAPH ? arena_format(context->arena, "graph %s", name) : name;
+  const char *key = definition->kind == DEFINITION_GRAPH      ? arena_format(context->arena, "graph %s", name)
+                    : definition->kind == DEFINITION_GRADIENT ? arena_format(context->arena, "gradient %s", name)
+                                                              : name;
   const Definition *earlier = table_find(&module->callables, key);
   if (earlier)
     return fail_at(context, definition->name.where, "'%s' is already defined on line %d", name,
@@ -45,7 +47,7 @@ static void add_primitive(Context *context, Module *module, Definition primitive
 
 void module_add_ops(Context *context, Module *module) {
   for (Op op = 0; op < OP_COUNT; op++)
-    if (ops[op].class != CLASS_LEAF)
+    if (op_parameter_count(op))
       add_primitive(context, module, (Definition){.kind = DEFINITION_OP, .name.text = ops[op].name, .op = op},
                     ops[op].parameters);
 }
@@ -63,6 +65,59 @@ const Definition *module_find(const Module *module, const char *name) {
   return found;
 }
 
+const Definition *module_find_recipe(const Module *module, const char *name) {
+  for (; module; module = module->parent) {
+    const Definition *found = table_find(&module->callables, name);
+    if (found && found->kind == DEFINITION_RECIPE)
+      return found;
+  }
+  return NULL;
+}
+
+const Definition *module_find_gradient(Arena *arena, const Module *module, const char *name) {
+  return table_find(&module->callables, arena_format(arena, "gradient %s", name));
+}
+
+const char *module_recipe_names(Arena *arena, const Module *module) {
+  Text names = text_new(arena);
+  for (; module; module = module->parent)
+    EACH (definition, module->definitions)
+      if ((*definition)->kind == DEFINITION_RECIPE)
+        text_join(&names, ", ", (*definition)->name.text);
+  return names.data;
+}
+
+int definition_find_parameter(const Definition *definition, const char *name) {
+  for (int i = 0; i < definition->parameters.count; i++)
+    if (text_equal(definition->parameters.items[i].name.text, name))
+      return i;
+  return -1;
+}
+
+static bool check_gradient(Context *context, const Definition *gradient) {
+  Name name = gradient->name;
+  const Definition *owner = module_find(gradient->module, name.text);
+  if (!owner || (owner->module != gradient->module && !name.where.source->builtin))
+    return fail_at(context, name.where, "this file has no func or recipe '%s' to give a gradient to", name.text);
+  EACH (parameter, gradient->parameters)
+    if (definition_find_parameter(owner, parameter->name.text) < 0)
+      return fail_at(context, parameter->name.where, "%s has no parameter '%s'", name.text, parameter->name.text);
+  return gradient->results.count == gradient->parameters.count ||
+         fail_at(context, name.where, "this gradient names %d of the parameters, but returns %d results",
+                 gradient->parameters.count, gradient->results.count);
+}
+
+bool module_check(Context *context, const Module *module) {
+  EACH (item, module->definitions) {
+    const Definition *definition = *item;
+    if (definition->kind == DEFINITION_GRADIENT && !check_gradient(context, definition))
+      return false;
+    if (definition->kind == DEFINITION_RECIPE && definition->parameters.count < 2)
+      return fail_at(context, definition->name.where, "a recipe's first two parameters are x and w");
+  }
+  return true;
+}
+
 int definition_parameter_index(Context *context, const Definition *callee, const Expr *call, int argument_index) {
   const Argument *argument = &call->arguments.items[argument_index];
   const char *name = callee->name.text;
@@ -76,9 +131,9 @@ int definition_parameter_index(Context *context, const Definition *callee, const
       return argument_index;
     return -1;
   }
-  for (int i = 0; i < count; i++)
-    if (text_equal(callee->parameters.items[i].name.text, argument->label.text))
-      return i;
+  int index = definition_find_parameter(callee, argument->label.text);
+  if (index >= 0)
+    return index;
   Text names = text_new(context->arena);
   EACH (parameter, callee->parameters)
     text_join(&names, ", ", parameter->name.text);

@@ -34,7 +34,7 @@ struct Expr {
 };
 
 typedef struct {
-  NameList targets; // Empty for a `require`.
+  NameList targets; // Empty for a `require` or an `update`.
   Expr *value;
 } Statement;
 
@@ -51,7 +51,14 @@ typedef LIST(Parameter) ParameterList;
 
 typedef Value Native(const Site *site, const Value *arguments);
 
-typedef enum { DEFINITION_GRAPH, DEFINITION_FUNC, DEFINITION_OP, DEFINITION_NATIVE } DefinitionKind;
+typedef enum {
+  DEFINITION_GRAPH,
+  DEFINITION_FUNC,
+  DEFINITION_RECIPE,
+  DEFINITION_GRADIENT,
+  DEFINITION_OP,
+  DEFINITION_NATIVE
+} DefinitionKind;
 
 typedef struct {
   DefinitionKind kind;
@@ -83,7 +90,7 @@ struct Module {
 typedef struct {
   const char *name;
   Native *native;
-  const char *parameters[4];
+  const char *parameters[5];
 } Intrinsic;
 
 Module *module_new(Arena *arena, const Module *parent);
@@ -93,5 +100,14 @@ void module_add_intrinsics(Context *context, Module *module, const Intrinsic *in
 // The func, op or intrinsic that `name` means here, or NULL.
 const Definition *module_find(const Module *module, const char *name);
 
+const Definition *module_find_recipe(const Module *module, const char *name);
+// Only in this module itself: a gradient stands beside its func.
+const Definition *module_find_gradient(Arena *arena, const Module *module, const char *name);
+// Checks that each gradient and recipe fits what it belongs to.
+bool module_check(Context *context, const Module *module);
+// "none, tensorwise, ..."
+const char *module_recipe_names(Arena *arena, const Module *module);
+
+int definition_find_parameter(const Definition *definition, const char *name); // Or -1.
 // The place of a call's argument among the callee's parameters, or -1 after an error.
 int definition_parameter_index(Context *context, const Definition *callee, const Expr *call, int argument_index);

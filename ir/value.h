@@ -17,14 +17,16 @@ typedef struct Value {
   Position where;
 } Value;
 
+struct Scope;
+
 // The call being checked: its nodes get this position, and its errors this name.
 typedef struct {
   Graph *graph;
   Position where;
   const char *callee;
   // The nearest known name to a misspelt one, as a hint. May be NULL.
-  const char *(*suggest)(const void *scope, const char *misspelt);
-  const void *scope;
+  const char *(*suggest)(const struct Scope *scope, const char *misspelt);
+  const struct Scope *scope;
 } Site;
 
 // Reports at `culprit` if the user wrote it, else at the call. Returns false.

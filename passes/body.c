@@ -56,6 +56,8 @@ static Node *indexed_source(Builder *builder, Node *node) {
   bool *cut = builder->boundaries->cut;
   while (node_is_reshape(node) && !cut[node->id])
     node = node->operands[0];
+  if (node->op == OP_SAVED)
+    return builder->boundaries->storage.home[node->id];
   if (builder->boundaries->may_cut && !cut[node->id])
     cut[node->id] = builder->boundaries->has_cut = true;
   if (!cut[node->id] || contains(builder->members, node))
@@ -65,8 +67,10 @@ static Node *indexed_source(Builder *builder, Node *node) {
 
 static Term *indexed_op(Builder *builder, Node *node, Access access) {
   Term term = {TERM_INDEXED_OP, node, access, .span = access.span};
-  for (int i = 0; i < node->operand_count; i++)
+  for (int i = 0; i < (node->op == OP_CONCAT ? 2 : 1); i++)
     term.sources[i] = indexed_source(builder, node->operands[i]);
+  if (node->op == OP_SHIFT_IN && (term.operands[0] = term_for(builder, node->operands[1], scalar_access)))
+    term.span |= term.operands[0]->span;
   return add_term(builder, term);
 }
 
@@ -130,11 +134,11 @@ static Term *window(Builder *builder, Node *node, Access access, int64_t shift) 
 static Term *view(Builder *builder, Node *node, Access access) {
   if (node_is_reshape(node))
     return term_for(builder, node->operands[0], access);
-  bool last_axis = node->op != OP_TRANSPOSE && node->attributes.axis == node->shape.rank - 1;
+  bool last_axis = (node->op == OP_SLICE || node->op == OP_CONCAT) && node->attributes.axis == node->shape.rank - 1;
   if (last_axis && walks_last_axis(access, node) && dim_is_fixed(access.width)) {
     int64_t first_width = shape_columns(&node->operands[0]->shape).factor;
     if (node->op == OP_SLICE || access.offset + builder->body.domain.columns.factor <= first_width)
-      return window(builder, node->operands[0], access, node->attributes.start);
+      return window(builder, node->operands[0], access, node->attributes.start.factor);
     if (access.offset >= first_width)
       return window(builder, node->operands[1], access, -first_width);
   }
@@ -199,12 +203,25 @@ static Term *compute(Builder *builder, Node *node, Access access) {
   return node_class(node) == CLASS_VIEW ? view(builder, node, access) : elementwise(builder, node, access);
 }
 
+// A gated kernel seldom runs, so it takes its own row statistics. Waiting for another kernel's would keep that kernel
+// from fusing with what comes after the gate.
+static bool folds_again(const Builder *builder, Node *node, Access access) {
+  if (!builder->body.gate || access.span != SPAN_ROW || builder->boundaries->walled[node->id])
+    return false;
+  Production production = production_of(&builder->boundaries->storage, node);
+  return production.kind == WRITE_FOLDED && production.result == SPAN_ROW && domain_holds_rows(production.domain) &&
+         domain_equal(production.domain, builder->body.domain);
+}
+
 static Term *term_for(Builder *builder, Node *node, Access access) {
   if (builder->body.refusal)
     return NULL;
   if (dim_is(node_elements(node), 1))
     access = scalar_access;
-  bool loaded = builder->boundaries->cut[node->id] && !contains(builder->members, node);
+  bool saved = node->op == OP_SAVED;
+  node = saved ? builder->boundaries->storage.home[node->id] : node;
+  bool loaded = saved || (builder->boundaries->cut[node->id] && !contains(builder->members, node) &&
+                          !folds_again(builder, node, access));
   if (!loaded && builder->boundaries->walled[node->id])
     return refuse(builder, "fuse-producers is off");
   Term *term = find_term(builder, node, access, NULL);
@@ -240,6 +257,11 @@ static int place_plain(const Builder *builder, const Node *node, Access *access)
 static void add_writes(Builder *builder, Node *node) {
   Production production = production_of(&builder->boundaries->storage, node);
   Access access = production.result == SPAN_ROW ? row_access : scalar_access;
+  if (node_gate(node) && production.kind == WRITE_FOLDED) {
+    if (builder->members.count > 1)
+      refuse(builder, "one of them seldom runs");
+    builder->body.gate = term_for(builder, node_gate(node), scalar_access);
+  }
   if (production.kind == WRITE_FOLDED && production.result != SPAN_COLUMN) {
     Write write = {WRITE_FOLDED, node, access, fold_operand(builder, node, &production)};
     PUSH(builder->arena, builder->body.writes, write);

@@ -52,6 +52,7 @@ typedef struct {
   LIST(Term *) terms; // Operands first.
   LIST(Write) writes;
   NodeList reads;
+  const Term *gate; // If this is false, the kernel leaves at once. The terms before it are the ones that it needs.
 } Body;
 
 // Where cones stop. Each array is indexed by node id.
@@ -68,8 +69,12 @@ Body body_build(Boundaries *boundaries, Arena *arena, NodeList members, Domain d
 
 int body_count_terms(const Body *body, TermKind kind, Span span);
 int body_count_writes(const Body *body, WriteKind kind, Span span);
-int body_count_indexed(const Body *body);
+int body_count_indexed(const Body *body); // Scalars cost nothing, and are left out.
+bool body_is_single_block(const Body *body);
+// Whether an earlier write is another piece of the same value.
+bool body_writes_before(const Body *body, const Write *write);
 bool body_computes(const Body *body, const Node *node);
+// What lies behind a gate counts for nothing: it seldom runs.
 Dim term_bytes_read(const Body *body, const Term *term);
 Dim write_bytes(const Body *body, const Write *write);
 // Exact when every dimension is fixed; otherwise for a typical batch.

@@ -18,8 +18,13 @@ int body_count_writes(const Body *body, WriteKind kind, Span span) {
 int body_count_indexed(const Body *body) {
   int count = 0;
   EACH (term, body->terms)
-    count += (*term)->kind == TERM_INDEXED_OP || (*term)->kind == TERM_INDEXED_LOAD;
+    count += ((*term)->kind == TERM_INDEXED_OP || (*term)->kind == TERM_INDEXED_LOAD) && (*term)->span != SPAN_SCALAR;
   return count;
+}
+
+bool body_is_single_block(const Body *body) {
+  Dim elements = domain_elements(body->domain, SPAN_FULL);
+  return body->layout == LAYOUT_FLAT && dim_is_fixed(elements) && elements.factor <= LARGEST_SINGLE_BLOCK;
 }
 
 bool body_computes(const Body *body, const Node *node) {
@@ -34,7 +39,7 @@ static Dim bytes_of(Dim elements, const Node *node) {
 }
 
 Dim term_bytes_read(const Body *body, const Term *term) {
-  if (!term->sources[0])
+  if (!term->sources[0] || (body->gate && term->index > body->gate->index))
     return dim_fixed(0);
   bool whole_source =
       term->kind == TERM_INDEXED_LOAD || (term->kind == TERM_INDEXED_OP && node_class(term->node) == CLASS_FOLD);
@@ -58,4 +63,11 @@ double body_bytes_written(const Body *body) {
   EACH (write, body->writes)
     bytes += dim_estimate(write_bytes(body, write));
   return bytes;
+}
+
+bool body_writes_before(const Body *body, const Write *write) {
+  for (const Write *earlier = body->writes.items; earlier < write; earlier++)
+    if (earlier->node == write->node)
+      return true;
+  return false;
 }

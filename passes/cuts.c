@@ -9,31 +9,98 @@ typedef struct {
   Schedule *schedule;
   Arena *arena;
   NodeList live;
-  int *visited_by;
+  int *visited_in, *walks; // By node id, the last walk that saw it; and how many there have been.
+  Phase *phases;
   int64_t *piece_width; // The widest window that straddles no concat in the cone.
 } Cutter;
 
 static bool is_always_stored(const Schedule *schedule, Node *node) {
   OpClass class = node_class(node);
-  return node->op == OP_INPUT || class == CLASS_MATRIX || class == CLASS_FOLD ||
+  if (class == CLASS_FOLD)
+    return !fold_is_tiny(&schedule->boundaries.storage, node);
+  return node->op == OP_INPUT || node->op == OP_SAVED || class == CLASS_MATRIX ||
          production_of(&schedule->boundaries.storage, node).kind == WRITE_TRANSPOSED;
 }
 
-static bool cone_is_too_large(const Cutter *cutter, Node *root) {
-  const Node *cone[LARGEST_CONE + MAX_OPERANDS] = {root};
-  int size = 1, large_inputs = 0;
-  for (int next = 0; next < size && size < LARGEST_CONE; next++)
-    for (int i = 0; i < cone[next]->operand_count; i++) {
-      const Node *operand = cone[next]->operands[i];
-      if (cutter->visited_by[operand->id] == root->id + 1 || node_is_literal(operand))
+typedef struct {
+  const Node *inlined[LARGEST_CONE + MAX_OPERANDS], *loaded[LARGEST_CONE * MAX_OPERANDS];
+  int inlined_count, loaded_count;
+} Cone;
+
+// Stops early at LARGEST_CONE.
+static void walk_cone(const Cutter *cutter, const Node *root, Cone *cone) {
+  int walk = ++*cutter->walks;
+  cone->inlined[0] = root;
+  cone->inlined_count = 1;
+  cone->loaded_count = 0;
+  for (int next = 0; next < cone->inlined_count && cone->inlined_count < LARGEST_CONE; next++)
+    for (int i = 0; i < cone->inlined[next]->operand_count; i++) {
+      const Node *operand = cone->inlined[next]->operands[i];
+      if (cutter->visited_in[operand->id] == walk || node_is_literal(operand))
         continue;
-      cutter->visited_by[operand->id] = root->id + 1;
-      if (!cutter->schedule->boundaries.cut[operand->id])
-        cone[size++] = operand;
+      cutter->visited_in[operand->id] = walk;
+      if (cutter->schedule->boundaries.cut[operand->id])
+        cone->loaded[cone->loaded_count++] = operand;
       else
-        large_inputs += dim_equal(node_elements(operand), node_elements(root));
+        cone->inlined[cone->inlined_count++] = operand;
     }
-  return size >= LARGEST_CONE || large_inputs >= MOST_LARGE_INPUTS;
+}
+
+static bool cone_is_too_large(const Cutter *cutter, const Node *root) {
+  Cone cone;
+  walk_cone(cutter, root, &cone);
+  int large_inputs = 0;
+  for (int i = 0; i < cone.loaded_count; i++)
+    large_inputs += dim_equal(node_elements(cone.loaded[i]), node_elements(root));
+  return cone.inlined_count >= LARGEST_CONE || large_inputs >= MOST_LARGE_INPUTS;
+}
+
+// Whether the kernel that writes this state can also compute it. It must read no other state, and of its own only the
+// element that it writes; a shift within one block is safe too, behind a barrier.
+static bool can_update_in_place(const Cutter *cutter, const Port *output) {
+  Cone cone;
+  walk_cone(cutter, output->node, &cone);
+  bool reads_own = false, shifts = false, vectors_only = node_elements(output->node).factor <= LARGEST_SINGLE_BLOCK;
+  for (int i = 0; i < cone.loaded_count; i++) {
+    const Node *source = schedule_home(cutter->schedule, cone.loaded[i]);
+    if (source != output->overwrites && node_has_role(cutter->schedule->graph, source, ROLE_STATE))
+      return false;
+    reads_own |= source == output->overwrites;
+  }
+  for (int i = 0; reads_own && i < cone.inlined_count; i++) {
+    const Node *node = cone.inlined[i];
+    bool moves = node_class(node) == CLASS_FOLD || (node_class(node) == CLASS_VIEW && !node_is_reshape(node));
+    if (moves && node->op != OP_SHIFT_IN)
+      return false;
+    shifts |= moves;
+    vectors_only &= node->shape.rank <= 1;
+  }
+  return cone.inlined_count < LARGEST_CONE && (!shifts || vectors_only);
+}
+
+static void assign_phases(const Cutter *cutter) {
+  const Graph *graph = cutter->schedule->graph;
+  EACH (item, cutter->live) {
+    const Node *node = *item;
+    bool backward = node->op == OP_SAVED || node_has_role(graph, node, ROLE_OUTPUT_GRADIENT) ||
+                    node_has_role(graph, node, ROLE_ACCUMULATOR);
+    for (int i = 0; i < node->operand_count; i++)
+      backward |= cutter->phases[node->operands[i]->id] == PHASE_BACKWARD;
+    cutter->phases[node->id] = backward ? PHASE_BACKWARD : PHASE_FORWARD;
+  }
+  EACH (output, graph->outputs)
+    if (output->role == ROLE_STATE) {
+      cutter->phases[output->node->id] = PHASE_UPDATE;
+      cutter->schedule->boundaries.cut[output->node->id] = false;
+    }
+  // One state's copy may be a copy of another's; both then read the value below.
+  EACH (output, graph->outputs)
+    if (output->role == ROLE_STATE && !can_update_in_place(cutter, output)) {
+      const Node *value = output->node;
+      while (cutter->phases[value->id] == PHASE_UPDATE)
+        value = value->operands[0];
+      cutter->schedule->boundaries.cut[value->id] = true;
+    }
 }
 
 // The one operand as large as `node`, if `node` is a step of quantising it: a widening, a scaling, a clamp or an abs.
@@ -53,7 +120,7 @@ static Node *quantised_operand(const Node *node) {
 }
 
 static void wall_off(Boundaries *boundaries, const Node *node) {
-  if (node_class(node) != CLASS_LEAF && !dim_is(node_elements(node), 1))
+  if (node_class(node) != CLASS_LEAF && node->op != OP_SAVED && !dim_is(node_elements(node), 1))
     boundaries->cut[node->id] = boundaries->walled[node->id] = true;
 }
 
@@ -103,6 +170,7 @@ static Step *make_step(const Cutter *cutter, Node *node) {
   Arena *arena = schedule->graph->arena;
   Step *step = NEW(arena, Step);
   PUSH(arena, step->members, node);
+  step->phase = cutter->phases[node->id];
   step->is_gemm = node_class(node) == CLASS_MATRIX;
   if (!step->is_gemm) {
     step->body = body_build(&schedule->boundaries, arena, step->members, domain_for(cutter, node));
@@ -120,7 +188,7 @@ static Step *make_step(const Cutter *cutter, Node *node) {
 // Users come first, since they decide what is needed. An empty value needs no step.
 static void make_needed_steps(const Cutter *cutter) {
   Schedule *schedule = cutter->schedule;
-  bool *needed = NEW_ARRAY(cutter->arena, bool, schedule->graph->node_count);
+  bool *needed = NEW_ARRAY(cutter->arena, bool, schedule->graph->nodes.count);
   EACH (output, schedule->graph->outputs)
     needed[schedule_home(schedule, output->node)->id] = true;
   for (int i = cutter->live.count - 1; i >= 0; i--) {
@@ -133,16 +201,39 @@ static void make_needed_steps(const Cutter *cutter) {
   }
 }
 
+static void list_steps(const Cutter *cutter, Phase phase) {
+  Schedule *schedule = cutter->schedule;
+  EACH (node, cutter->live) {
+    Step *step = schedule->owner[(*node)->id];
+    if (!step || step->phase != phase)
+      continue;
+    step->position = schedule->steps.count;
+    PUSH(schedule->graph->arena, schedule->steps, step);
+    EACH (read, step->reads) {
+      const Step *source = schedule->owner[(*read)->id];
+      if (source && source->phase == phase)
+        step->depth = MAX(step->depth, source->depth + 1);
+    }
+  }
+}
+
 void cuts_make_steps(Schedule *schedule) {
   Graph *graph = schedule->graph;
   Boundaries *boundaries = &schedule->boundaries;
   Arena scratch = arena_scratch(graph->arena);
-  Cutter cutter = {schedule, &scratch, graph_live_nodes(graph, &scratch), NEW_ARRAY(&scratch, int, graph->node_count),
-                   NEW_ARRAY(&scratch, int64_t, graph->node_count)};
+  int count = graph->nodes.count;
+  Cutter cutter = {.schedule = schedule,
+                   .arena = &scratch,
+                   .live = graph_live_nodes(graph, &scratch),
+                   .visited_in = NEW_ARRAY(&scratch, int, count),
+                   .walks = NEW(&scratch, int),
+                   .phases = NEW_ARRAY(&scratch, Phase, count),
+                   .piece_width = NEW_ARRAY(&scratch, int64_t, count)};
   EACH (node, cutter.live) {
     boundaries->cut[(*node)->id] = is_always_stored(schedule, *node) || cone_is_too_large(&cutter, *node);
     wall_off_unfused(&cutter, *node);
   }
+  assign_phases(&cutter);
   EACH (node, cutter.live)
     cutter.piece_width[(*node)->id] = piece_width(&cutter, *node);
   // The indexed path cuts values that steps built before it have inlined, so those are built again.
@@ -152,15 +243,7 @@ void cuts_make_steps(Schedule *schedule) {
     make_needed_steps(&cutter);
   } while (boundaries->has_cut);
   boundaries->may_cut = false;
-  EACH (node, cutter.live) {
-    Step *step = schedule->owner[(*node)->id];
-    if (!step)
-      continue;
-    step->position = schedule->steps.count;
-    PUSH(graph->arena, schedule->steps, step);
-    EACH (read, step->reads)
-      if (schedule->owner[(*read)->id])
-        step->depth = MAX(step->depth, schedule->owner[(*read)->id]->depth + 1);
-  }
+  for (Phase phase = PHASE_FORWARD; phase <= PHASE_UPDATE; phase++)
+    list_steps(&cutter, phase);
   arena_release(&scratch);
 }

@@ -20,13 +20,17 @@ static Production total_of(Node *fold) {
   if (fold->amax && source->amax && !is_empty(source->operands[0]))
     source = source->operands[0];
   Domain domain = widest_matrix(source);
-  bool one_row = dim_is(domain.rows, 1) && domain_holds_rows(domain);
+  bool one_row = !node_gate(fold) && dim_is(domain.rows, 1) && domain_holds_rows(domain);
   return (Production){WRITE_FOLDED, one_row ? SPAN_ROW : SPAN_SCALAR, source, domain};
 }
 
 // Fails unless the reduced axes are all before, or all after, the kept ones.
 static bool fold_production(Node *fold, Production *production) {
   Node *source = fold->operands[0];
+  if (node_gate(fold) && !is_empty(source)) {
+    *production = total_of(fold);
+    return true;
+  }
   Dim kept = dim_fixed(1), reduced = dim_fixed(1);
   bool reduced_first = false, kept_first = false;
   for (int axis = 0; axis < source->shape.rank; axis++) {
@@ -46,9 +50,17 @@ static bool fold_production(Node *fold, Production *production) {
   return true;
 }
 
+bool fold_is_tiny(const Storage *storage, const Node *node) {
+  if (node_class(node) != CLASS_FOLD || node_gate(node) || !dim_is(node_elements(node), 1))
+    return false;
+  Dim count = node_elements(node->operands[0]);
+  return storage->home[node->operands[0]->id]->op == OP_INPUT && dim_is_fixed(count) &&
+         count.factor <= LARGEST_TINY_FOLD;
+}
+
 Production production_of(const Storage *storage, Node *node) {
   Production production = {WRITE_PLAIN, SPAN_FULL, node, widest_matrix(node)};
-  if (node_class(node) == CLASS_FOLD && fold_production(node, &production))
+  if (node_class(node) == CLASS_FOLD && !fold_is_tiny(storage, node) && fold_production(node, &production))
     return production;
   if (node->op == OP_TRANSPOSE && !node_is_reshape(node) && !is_empty(node) &&
       dim_is(shape_product(&node->shape, 0, node->shape.rank - 2), 1))

@@ -6,6 +6,8 @@
 enum {
   LONGEST_HELD_ROW = 16384, // What one block's registers can hold.
   MAX_PIECES = 8,
+  LARGEST_TINY_FOLD = 32,
+  LARGEST_SINGLE_BLOCK = 2048, // A flat kernel of this many elements is one block.
 };
 
 typedef struct {
@@ -25,6 +27,8 @@ typedef struct {
   Domain domain;
 } Production;
 
+// A fold of a few inputs, such as an amax history, which each thread can do for itself.
+bool fold_is_tiny(const Storage *storage, const Node *node);
 Production production_of(const Storage *storage, Node *node);
 bool domain_equal(Domain a, Domain b);
 bool domain_holds_rows(Domain domain);

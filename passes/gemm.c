@@ -16,6 +16,8 @@ Gemm gemm_describe(Node *node) {
                .rows = shape_rows(&node->shape),
                .columns = shape_columns(&node->shape),
                .inner = shape_columns(&operands[GEMM_A]->shape)};
+  gemm.operands[GEMM_BIAS].node = node_bias(node);
+  gemm.operands[GEMM_ADDEND].node = node_addend(node);
   if (node->op == OP_MATMUL) {
     gemm.operands[GEMM_A] = wide_operand(operands[GEMM_A], false);
     gemm.operands[GEMM_B] = wide_operand(operands[GEMM_B], true);

@@ -5,7 +5,7 @@
 
 enum { GEMM_ALIGNMENT = 16 };
 
-typedef enum { GEMM_A, GEMM_B, GEMM_SCALE_A, GEMM_SCALE_B, GEMM_OPERAND_COUNT } GemmRole;
+typedef enum { GEMM_A, GEMM_B, GEMM_SCALE_A, GEMM_SCALE_B, GEMM_BIAS, GEMM_ADDEND, GEMM_OPERAND_COUNT } GemmRole;
 
 typedef struct {
   Node *node;      // NULL if absent, as a scale of 1 is.
@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
   Node *result;
-  GemmOperand operands[GEMM_OPERAND_COUNT]; // In the order of the node's own.
+  GemmOperand operands[GEMM_OPERAND_COUNT];
   Dim rows, columns, inner;
   bool pad_result, row_scales;
 } Gemm;

@@ -11,7 +11,16 @@ enum {
   WORTHWHILE_SHARE = 16 // Large kernels must share this fraction of their traffic to be worth the registers.
 };
 
+typedef enum {
+  // Otherwise a row amax would take its cast into a kernel of whole rows, which can write no transposed copy, before it
+  // has met the column amax that reads the same bytes.
+  ROUND_SIBLINGS,
+  ROUND_ANY,
+  ROUND_LAUNCHES, // Tiny kernels that share nothing: one GEMM's scales, or the updates of state.
+} Round;
+
 typedef struct {
+  Round round;
   Schedule *schedule;
   Arena *arena;
   StepList *readers; // By node id. May hold steps that have since merged.
@@ -65,8 +74,13 @@ static const char *refusal(const Merger *merger, const Merge *merge, const Body 
     return "fuse-transpose is off";
   if (body_count_indexed(body) > body_count_indexed(&merge->first->body) + body_count_indexed(&merge->second->body))
     return "their shapes differ";
-  if (body->terms.count > MOST_TERMS || body_count_terms(body, TERM_LOAD, SPAN_FULL) > MOST_FULL_LOADS ||
-      transposes > MOST_TRANSPOSES || body->reads.count + body->writes.count > MOST_BUFFERS)
+  if (merge->first->phase == PHASE_UPDATE &&
+      (!domain_equal(merge->first->body.domain, merge->second->body.domain) ||
+       body->layout != merge->first->body.layout || body->layout != merge->second->body.layout))
+    return "state is updated in place, by the threads that read it";
+  int full_loads = body_is_single_block(body) ? 0 : body_count_terms(body, TERM_LOAD, SPAN_FULL);
+  if (body->terms.count > MOST_TERMS || full_loads > MOST_FULL_LOADS || transposes > MOST_TRANSPOSES ||
+      body->reads.count + body->writes.count > MOST_BUFFERS)
     return "together they are too much work for one kernel";
   return NULL;
 }
@@ -82,15 +96,21 @@ static NodeList members_of_both(Arena *arena, const Merge *merge) {
 
 static double traffic(const Body *body) { return body_bytes_read(body) + body_bytes_written(body); }
 
-// The bytes saved over `domain`, or 0 if the merge is refused or not worth it.
+// The bytes saved over `domain`, or 0 if the merge is refused or not worth it. A tiny kernel's whole launch is saved.
 static double saving_over(const Merger *merger, const Merge *merge, Domain domain) {
   Arena scratch = arena_scratch(merger->arena);
   const Body *first = &merge->first->body, *second = &merge->second->body;
   Body body = body_build(&merger->schedule->boundaries, &scratch, members_of_both(&scratch, merge), domain);
   double saving = 0;
   if (!refusal(merger, merge, &body))
-    saving = body_bytes_read(first) + body_bytes_read(second) - body_bytes_read(&body);
+    saving = merger->round == ROUND_LAUNCHES
+                 ? traffic(&body)
+                 : body_bytes_read(first) + body_bytes_read(second) - body_bytes_read(&body);
   arena_release(&scratch);
+  // A scale counts as a sibling only of a kernel that reads all that it reads: any other would have to wait for it.
+  if (merger->round == ROUND_SIBLINGS && !domain_equal(first->domain, second->domain) &&
+      saving < MIN(body_bytes_read(first), body_bytes_read(second)))
+    return 0;
   double smaller = MIN(traffic(first), traffic(second)), larger = MAX(traffic(first), traffic(second));
   return saving * WORTHWHILE_SHARE >= smaller || smaller * WORTHWHILE_SHARE <= larger ? saving : 0;
 }
@@ -162,11 +182,27 @@ static void add_partner(Arena *arena, StepList *partners, const Step *step, Step
   EACH (known, *partners)
     if (*known == partner)
       return;
-  if (partner && partner != step && !partner->is_gemm && partners->count < MOST_PARTNERS)
+  if (partner && partner != step && !partner->is_gemm && partner->phase == step->phase &&
+      partners->count < MOST_PARTNERS)
     PUSH(arena, *partners, partner);
 }
 
+static StepList tiny_partners_of(const Merger *merger, Arena *arena, const Step *step) {
+  const Schedule *schedule = merger->schedule;
+  StepList partners = {0};
+  EACH (member, step->members)
+    EACH (reader, merger->readers[(*member)->id])
+      for (int i = 0; (*reader)->is_gemm && i < (*reader)->reads.count; i++)
+        add_partner(arena, &partners, step, schedule->owner[(*reader)->reads.items[i]->id]);
+  for (int position = step->position + 1;
+       step->phase == PHASE_UPDATE && position < schedule->steps.count && partners.count < MOST_PARTNERS; position++)
+    add_partner(arena, &partners, step, schedule->steps.items[position]);
+  return partners;
+}
+
 static StepList partners_of(const Merger *merger, Arena *arena, const Step *step) {
+  if (merger->round == ROUND_LAUNCHES)
+    return tiny_partners_of(merger, arena, step);
   StepList partners = {0};
   EACH (read, step->reads)
     add_partner(arena, &partners, step, merger->schedule->owner[(*read)->id]);
@@ -180,15 +216,21 @@ static StepList partners_of(const Merger *merger, Arena *arena, const Step *step
   return partners;
 }
 
+static bool fits_round(const Merger *merger, const Step *a, const Step *b) {
+  if (merger->round == ROUND_LAUNCHES)
+    return body_is_single_block(&a->body) && body_is_single_block(&b->body);
+  return merger->round == ROUND_ANY || a->depth == b->depth;
+}
+
 // The largest saving wins; among equals, the partner that can run soonest.
-static Merge best_merge(const Merger *merger, Step *step, bool same_depth_only) {
+static Merge best_merge(const Merger *merger, Step *step) {
   Arena scratch = arena_scratch(merger->arena);
   StepList partners = partners_of(merger, &scratch, step);
   Merge best = {0};
   int best_depth = 0;
   EACH (partner, partners) {
     int depth = (*partner)->depth;
-    if (same_depth_only && (depth != step->depth || !domain_equal((*partner)->body.domain, step->body.domain)))
+    if (!fits_round(merger, step, *partner))
       continue;
     Merge merge = evaluate(merger, step, *partner);
     bool better = merge.saving > best.saving || (merge.saving > 0 && merge.saving == best.saving && depth < best_depth);
@@ -206,7 +248,7 @@ static int by_depth(const void *left, const void *right) {
   return a->depth != b->depth ? a->depth - b->depth : a->position - b->position;
 }
 
-static void merge_round(const Merger *merger, bool same_depth_only) {
+static void merge_round(const Merger *merger) {
   StepList kernels = {0};
   EACH (step, merger->schedule->steps)
     if (*step && !(*step)->is_gemm)
@@ -215,21 +257,19 @@ static void merge_round(const Merger *merger, bool same_depth_only) {
     qsort(kernels.items, (size_t)kernels.count, sizeof(Step *), by_depth);
   EACH (kernel, kernels)
     for (Step *step = *kernel; step && !step->merged_into;) {
-      Merge merge = best_merge(merger, step, same_depth_only);
+      Merge merge = best_merge(merger, step);
       step = merge.first ? commit(merger, &merge) : NULL;
     }
 }
 
-// Siblings merge first. Otherwise a row amax would take its cast into a kernel of whole rows, which can write no
-// transposed copy, before it has met the column amax that reads the same bytes.
 void merge_kernels(Schedule *schedule) {
   Arena scratch = arena_scratch(schedule->graph->arena);
-  Merger merger = {schedule, &scratch, NEW_ARRAY(&scratch, StepList, schedule->graph->node_count),
+  Merger merger = {ROUND_SIBLINGS, schedule, &scratch, NEW_ARRAY(&scratch, StepList, schedule->graph->nodes.count),
                    NEW_ARRAY(&scratch, bool, schedule->steps.count)};
   EACH (step, schedule->steps)
     EACH (read, (*step)->reads)
       PUSH(&scratch, merger.readers[(*read)->id], *step);
-  merge_round(&merger, true);
-  merge_round(&merger, false);
+  for (; merger.round <= ROUND_LAUNCHES; merger.round++)
+    merge_round(&merger);
   arena_release(&scratch);
 }

@@ -5,27 +5,51 @@
 #include "ir/embed.h"
 #include "ir/print.h"
 #include "ir/verify.h"
+#include "passes/epilogue.h"
 #include "passes/predicates.h"
 #include "passes/rewrite.h"
 
+EMBED(common_rules, "passes/rules/common.rules");
+EMBED(split_rules, "passes/rules/split-gemm-scales.rules");
 EMBED(simplify_rules, "passes/rules/simplify.rules");
 EMBED(scaled_gemm_rules, "passes/rules/scaled-gemm.rules");
 EMBED(lower_rules, "passes/rules/lower.rules");
 EMBED(transpose_rules, "passes/rules/fuse-transpose.rules");
 EMBED(amax_rules, "passes/rules/two-stage-amax.rules");
 
-const Module *pass_parse_rules(const Pipeline *pipeline, const Pass *pass) {
+static const Module *parse_builtin(const Pipeline *pipeline, const Module *parent, const char *name, const char *text) {
   Context *context = pipeline->graph->context;
   Source *source = NEW(context->arena, Source);
-  *source = (Source){arena_format(context->arena, "<%s>", pass->name), pass->rules, strlen(pass->rules), true};
-  Module *rules = module_new(context->arena, predicates_module(context, pipeline->library));
-  return pipeline->parse(context, source, rules) ? rules : NULL;
+  *source = (Source){arena_format(context->arena, "<%s>", name), text, strlen(text), true};
+  Module *module = module_new(context->arena, parent);
+  return parent && pipeline->parse(context, source, module) ? module : NULL;
+}
+
+const Module *pass_parse_rules(const Pipeline *pipeline, const Pass *pass) {
+  const Module *predicates = predicates_module(pipeline->graph->context, pipeline->library);
+  return parse_builtin(pipeline, parse_builtin(pipeline, predicates, "common", common_rules), pass->name, pass->rules);
 }
 
 static bool apply_rules(Pipeline *pipeline, const Pass *pass) {
   const Module *rules = pass_parse_rules(pipeline, pass);
-  Fact facts[] = {{"target_has_row_scales", pipeline->target_has_row_scales}};
+  Fact facts[] = {{"target_has_row_scales", pipeline->target_has_row_scales},
+                  {"forced", pipeline->choices->switches[pass - passes] == SWITCH_ON}};
   return rules && rewrite_graph(pipeline->graph, rules, facts, COUNT_OF(facts), NULL);
+}
+
+static bool differentiate(Pipeline *pipeline, const Pass *pass) {
+  (void)pass;
+  return !pipeline->graph->trains || autodiff(pipeline->elaborator, pipeline->library, &pipeline->choices->gradients);
+}
+
+static bool absorb_adds(Pipeline *pipeline, const Pass *pass) {
+  (void)pass;
+  return absorb_epilogues(pipeline->graph);
+}
+
+static bool split_passes(Pipeline *pipeline, const Pass *pass) {
+  (void)pass;
+  return !pipeline->graph->trains || split_backward(pipeline->graph, pipeline->choices->recompute);
 }
 
 // Kernels are grouped once, with everything that is allowed by then: one fusion often makes room for another.
@@ -50,15 +74,32 @@ static bool allow_reuse(Pipeline *pipeline, const Pass *pass) {
 
 // clang-format off
 const Pass passes[] = {
-  {"simplify",       apply_rules,  OPTIONAL, "exact algebra: clamps before saturating casts, double transposes, cast chains", simplify_rules, 0},
-  {"scaled-gemm",    apply_rules,  OPTIONAL, "turn a matmul of two dequantised FP8 values into a scaled_matmul", scaled_gemm_rules, 0},
-  {"lower",          apply_rules,  REQUIRED, "widen or split the GEMMs that cuBLASLt cannot take on these targets", lower_rules, 0},
-  {"fuse-transpose", allow_fusion, OPTIONAL, "write the plain and the transposed copy from one read", transpose_rules, FUSE_TRANSPOSE},
-  {"two-stage-amax", apply_rules,  OPTIONAL, "split max(abs(x)) into row maxima and their maximum", amax_rules, 0},
-  {"place-copies",   place_copies, REQUIRED, "copy the inputs and outputs that a GEMM needs padded", NULL, 0},
-  {"fuse-producers", allow_fusion, OPTIONAL, "compute norms and activations inside the kernel that casts or reduces them", NULL, FUSE_PRODUCERS},
-  {"fuse-amax-cast", allow_fusion, OPTIONAL, "take an amax in the kernel that casts, unless the scale depends on it", NULL, FUSE_AMAX_CAST},
-  {"reuse-buffers",  allow_reuse,  OPTIONAL, "let dead intermediates share workspace", NULL, 0},
+  {"differentiate",      differentiate, REQUIRED, NULL,              0,
+   "with --train, add the gradients to the graph"},
+  {"simplify",           apply_rules,   OPTIONAL, simplify_rules,    0,
+   "exact algebra: clamps before saturating casts, double transposes, cast chains"},
+  {"scaled-gemm",        apply_rules,   OPTIONAL, scaled_gemm_rules, 0,
+   "turn a matmul of two dequantised FP8 values into a scaled_matmul"},
+  {"split-gemm-scales",  apply_rules,   OPTIONAL, split_rules,       0,
+   "apply row scales after the GEMM, where that is faster; -f forces it everywhere"},
+  {"lower",              apply_rules,   REQUIRED, lower_rules,       0,
+   "widen or split the GEMMs that cuBLASLt cannot take on these targets"},
+  {"gemm-epilogue",      absorb_adds,   OPTIONAL, NULL,              0,
+   "move a bias, a residual or a gradient's accumulation into the GEMM"},
+  {"fuse-transpose",     allow_fusion,  OPTIONAL, transpose_rules,   FUSE_TRANSPOSE,
+   "write the plain and the transposed copy from one read"},
+  {"two-stage-amax",     apply_rules,   OPTIONAL, amax_rules,        0,
+   "split max(abs(x)) into row maxima and their maximum"},
+  {"split-backward",     split_passes,  REQUIRED, NULL,              0,
+   "with --train, choose what forward saves and what backward computes again"},
+  {"place-copies",       place_copies,  REQUIRED, NULL,              0,
+   "copy the inputs and outputs that cannot be used where they lie"},
+  {"fuse-producers",     allow_fusion,  OPTIONAL, NULL,              FUSE_PRODUCERS,
+   "compute norms and activations inside the kernel that casts or reduces them"},
+  {"fuse-amax-cast",     allow_fusion,  OPTIONAL, NULL,              FUSE_AMAX_CAST,
+   "take an amax in the kernel that casts, unless the scale depends on it"},
+  {"reuse-buffers",      allow_reuse,   OPTIONAL, NULL,              0,
+   "let dead intermediates share workspace"},
 };
 // clang-format on
 
@@ -81,7 +122,10 @@ static void print_after(const Pipeline *pipeline, int pass, bool off, Text *dump
     graph_print(dumps, graph, graph_name_nodes(graph, NULL), NULL);
 }
 
-bool passes_run(Pipeline *pipeline, const PassChoices *choices, Text *dumps) {
+bool passes_run_for_meaning(Pipeline *pipeline) { return differentiate(pipeline, NULL); }
+
+bool passes_run(Pipeline *pipeline, Text *dumps) {
+  const PassChoices *choices = pipeline->choices;
   for (int i = 0; i < pass_count; i++) {
     Switch choice = choices->switches[i];
     bool off = passes[i].optional && (choice == SWITCH_OFF || (choice == SWITCH_DEFAULT && choices->minimal));

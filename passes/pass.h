@@ -1,13 +1,26 @@
 // The pass table and the driver that runs it.
 #pragma once
 
-#include "ir/syntax.h"
+#include "passes/autodiff.h"
 #include "passes/schedule.h"
+#include "passes/split_backward.h"
 
 enum { MAX_PASSES = 32 };
 
+typedef enum { SWITCH_DEFAULT, SWITCH_ON, SWITCH_OFF } Switch;
+
 typedef struct {
+  bool minimal; // -O0
+  Switch switches[MAX_PASSES];
+  bool print_after[MAX_PASSES];
+  GradientChoices gradients;
+  Recompute recompute;
+} PassChoices;
+
+typedef struct {
+  Elaborator *elaborator;
   Graph *graph;
+  const PassChoices *choices;
   const Module *library;
   bool (*parse)(Context *context, const Source *source, Module *module); // Reads rule files.
   bool target_has_row_scales;
@@ -20,9 +33,9 @@ typedef struct Pass {
   const char *name;
   bool (*run)(Pipeline *pipeline, const struct Pass *pass);
   bool optional;
-  const char *summary;
   const char *rules; // The text of its rule file.
   Fusions allows;
+  const char *summary;
 } Pass;
 
 extern const Pass passes[];
@@ -33,13 +46,7 @@ int pass_find(const char *name);
 // NULL after an error.
 const Module *pass_parse_rules(const Pipeline *pipeline, const Pass *pass);
 
-typedef enum { SWITCH_DEFAULT, SWITCH_ON, SWITCH_OFF } Switch;
-
-typedef struct {
-  bool minimal; // -O0
-  Switch switches[MAX_PASSES];
-  bool print_after[MAX_PASSES];
-} PassChoices;
-
 // Runs and verifies each pass that is on, and prints to `dumps` where asked.
-bool passes_run(Pipeline *pipeline, const PassChoices *choices, Text *dumps);
+bool passes_run(Pipeline *pipeline, Text *dumps);
+// Runs only what gives the graph its meaning, for the interpreter.
+bool passes_run_for_meaning(Pipeline *pipeline);

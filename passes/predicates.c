@@ -1,5 +1,7 @@
 #include "passes/predicates.h"
 
+#include <math.h>
+
 #include "ir/typecheck.h"
 
 static const Value error = {.kind = VALUE_ERROR};
@@ -70,6 +72,15 @@ static Value tensor_cores_take(const Site *site, const Value *arguments) {
   TENSORS(pair, 2);
   DType a = pair[0]->dtype, b = pair[1]->dtype;
   return value_bool((a == DTYPE_E4M3 && (b == DTYPE_E4M3 || b == DTYPE_E5M2)) || (a == DTYPE_E5M2 && b == DTYPE_E4M3));
+}
+
+// A result of few tiles leaves most of the GPU idle unless K is split. An open K is a token count, and likely long.
+static Value wants_split_k(const Site *site, const Value *arguments) {
+  enum { TILE = 128, FEW_TILES = 16, LONG_INNER = 4096 };
+  TENSORS(pair, 2);
+  Dim rows = shape_rows(&pair[0]->shape), columns = shape_rows(&pair[1]->shape);
+  double tiles = ceil(dim_estimate(rows) / TILE) * ceil(dim_estimate(columns) / TILE);
+  return value_bool(tiles <= FEW_TILES && dim_estimate(shape_columns(&pair[0]->shape)) >= LONG_INNER);
 }
 
 typedef struct {
@@ -148,6 +159,7 @@ static const Intrinsic predicates[] = {
     {"row_shape_of", row_shape_of, {"x"}},
     {"has_row_scale", has_row_scale, {"scale_a", "scale_b"}},
     {"tensor_cores_take", tensor_cores_take, {"a", "b"}},
+    {"wants_split_k", wants_split_k, {"a", "b"}},
     {"is_dequantised", is_dequantised, {"x"}},
     {"codes_of", codes_of, {"x"}},
     {"scale_of", scale_of, {"x"}},

@@ -12,8 +12,6 @@ typedef struct {
   int fact_count;
   int *fired;
   const Rule *last_fired;
-  const int *uses; // For the nodes that existed when the round began.
-  int counted_nodes;
 } Rewriter;
 
 typedef struct {
@@ -90,7 +88,7 @@ static bool match_value(Match *match, const Expr *pattern, const Value *value) {
 static bool bind_all(Scope *scope, const Match *match, const Node *node) {
   const Rewriter *rewriter = match->rewriter;
   const Node *first = node->operands[0];
-  bool used_once = first && first->id < rewriter->counted_nodes && rewriter->uses[first->id] == 1;
+  bool used_once = first && graph_used_once(rewriter->graph, first);
   bool ok = scope_bind(scope, (Name){.text = "used_once"}, value_bool(used_once));
   for (int i = 0; i < rewriter->fact_count; i++)
     ok = ok && scope_bind(scope, (Name){.text = rewriter->facts[i].name}, value_bool(rewriter->facts[i].holds));
@@ -158,12 +156,8 @@ static Node *apply_first_rule(void *state, Node *node) {
 bool rewrite_graph(Graph *graph, const Module *rules, const Fact *facts, int fact_count, int *fired) {
   Rewriter rewriter = {.graph = graph, .rules = rules, .facts = facts, .fact_count = fact_count, .fired = fired};
   for (int round = 0; round < MAX_ROUNDS; round++) {
-    Arena scratch = arena_scratch(graph->arena);
-    rewriter.uses = graph_count_uses(graph, graph_live_nodes(graph, &scratch), &scratch);
-    rewriter.counted_nodes = graph->node_count;
     rewriter.last_fired = NULL;
     bool ok = graph_rewrite(graph, apply_first_rule, &rewriter);
-    arena_release(&scratch);
     if (!ok || !rewriter.last_fired)
       return ok;
   }

@@ -36,6 +36,8 @@ static void store_if_cheaper(Schedule *schedule, Node *node, StepList candidates
   if (kernels.count < 2 || (owner && owner != kernels.items[0]))
     return;
   Step *first = kernels.items[0];
+  if (first->body.gate || first->phase == PHASE_UPDATE)
+    return;
   if (!owner)
     PUSH(schedule->graph->arena, first->members, node);
   schedule->boundaries.cut[node->id] = true;
@@ -55,18 +57,18 @@ static void store_if_cheaper(Schedule *schedule, Node *node, StepList candidates
 // Users come first, so that the cut falls as late in a cone as it can.
 static void store_shared_values(Schedule *schedule) {
   Arena scratch = arena_scratch(schedule->graph->arena);
-  StepList *computed_in = NEW_ARRAY(&scratch, StepList, schedule->graph->node_count);
+  StepList *computed_in = NEW_ARRAY(&scratch, StepList, schedule->graph->nodes.count);
   EACH (step, schedule->steps)
     if (*step)
       EACH (term, (*step)->body.terms) {
         StepList *steps = &computed_in[(*term)->node->id];
         bool listed = steps->count && steps->items[steps->count - 1] == *step;
-        if ((*term)->kind == TERM_COMPUTE && (*term)->span == SPAN_FULL && !listed)
+        if ((*term)->kind == TERM_COMPUTE && !listed)
           PUSH(&scratch, *steps, *step);
       }
   NodeList live = graph_live_nodes(schedule->graph, &scratch);
   for (int i = live.count - 1; i >= 0; i--)
-    if (!schedule->boundaries.cut[live.items[i]->id])
+    if (!schedule->boundaries.cut[live.items[i]->id] && !dim_is(node_elements(live.items[i]), 1))
       store_if_cheaper(schedule, live.items[i], computed_in[live.items[i]->id]);
   arena_release(&scratch);
 }
@@ -74,7 +76,7 @@ static void store_shared_values(Schedule *schedule) {
 static void drop_unread_values(Schedule *schedule) {
   Graph *graph = schedule->graph;
   bool *unread = schedule->boundaries.unread;
-  for (int id = 0; id < graph->node_count; id++)
+  for (int id = 0; id < graph->nodes.count; id++)
     unread[id] = true;
   EACH (output, graph->outputs)
     unread[schedule_home(schedule, output->node)->id] = false;
@@ -90,18 +92,38 @@ static void drop_unread_values(Schedule *schedule) {
       EACH (read, step->reads)
         unread[(*read)->id] = false;
   }
-  int count = 0;
-  EACH (step, schedule->steps)
-    if (*step) {
-      (*step)->position = count;
-      schedule->steps.items[count++] = *step;
+}
+
+// A step whose results leave the phase runs as soon as it can, so that its operands die early. Otherwise every weight
+// gradient would wait for the end of backward.
+static void order_steps(Schedule *schedule) {
+  Arena *arena = schedule->graph->arena;
+  bool *has_reader = NEW_ARRAY(arena, bool, schedule->steps.count);
+  StepList *runs_at = NEW_ARRAY(arena, StepList, schedule->steps.count), ordered = {0};
+  for (int position = schedule->steps.count - 1; position >= 0; position--) {
+    Step *step = schedule->steps.items[position];
+    int latest_source = -1;
+    for (int i = 0; step && i < step->reads.count; i++) {
+      const Step *source = schedule->owner[step->reads.items[i]->id];
+      if (source && source->phase == step->phase) {
+        has_reader[source->position] = true;
+        latest_source = MAX(latest_source, source->position);
+      }
     }
-  schedule->steps.count = count;
+    if (step)
+      PUSH(arena, runs_at[has_reader[position] || latest_source < 0 ? position : latest_source], step);
+  }
+  for (int position = 0; position < schedule->steps.count; position++)
+    for (int i = runs_at[position].count - 1; i >= 0; i--)
+      PUSH(arena, ordered, runs_at[position].items[i]);
+  schedule->steps = ordered;
+  for (int position = 0; position < ordered.count; position++)
+    ordered.items[position]->position = position;
 }
 
 Schedule *schedule_build(Graph *graph, Fusions fusions) {
   Arena *arena = graph->arena;
-  int count = graph->node_count;
+  int count = graph->nodes.count;
   Schedule *schedule = NEW(arena, Schedule);
   *schedule = (Schedule){.graph = graph, .fusions = fusions, .owner = NEW_ARRAY(arena, Step *, count)};
   schedule->boundaries = (Boundaries){.storage = storage_analyse(graph, arena),
@@ -112,20 +134,21 @@ Schedule *schedule_build(Graph *graph, Fusions fusions) {
   merge_kernels(schedule);
   store_shared_values(schedule);
   drop_unread_values(schedule);
+  order_steps(schedule);
   return schedule;
 }
 
 const char **schedule_name_nodes(const Schedule *schedule) {
   const Graph *graph = schedule->graph;
-  bool *stored = NEW_ARRAY(graph->arena, bool, graph->node_count);
-  for (int id = 0; id < graph->node_count; id++)
+  bool *stored = NEW_ARRAY(graph->arena, bool, graph->nodes.count);
+  for (int id = 0; id < graph->nodes.count; id++)
     stored[id] = !schedule->boundaries.unread[id];
   return graph_name_nodes(graph, stored);
 }
 
 void schedule_print(Text *out, const Schedule *schedule) {
   const Graph *graph = schedule->graph;
-  const char **comments = NEW_ARRAY(graph->arena, const char *, graph->node_count);
+  const char **comments = NEW_ARRAY(graph->arena, const char *, graph->nodes.count);
   EACH (step, schedule->steps)
     EACH (member, (*step)->members)
       if (!schedule->boundaries.unread[(*member)->id])

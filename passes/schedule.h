@@ -10,13 +10,17 @@
 // What the fuse-* passes allow.
 typedef enum { FUSE_PRODUCERS = 1, FUSE_AMAX_CAST = 2, FUSE_TRANSPOSE = 4 } Fusions;
 
+// Kernels merge only within a phase. State is written last, once nothing needs its old value.
+typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE } Phase;
+
 typedef struct Step {
+  Phase phase;
   bool is_gemm;
   Gemm gemm;
   Body body;
   NodeList members, reads;
   int position;
-  int depth;                // The most steps that lie between the inputs and this one.
+  int depth;                // The most steps of its phase that lie between the inputs and this one.
   struct Step *merged_into; // Set once it is gone.
 } Step;
 

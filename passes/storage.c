@@ -1,5 +1,7 @@
 #include "passes/storage.h"
 
+#include <string.h>
+
 #include "ir/typecheck.h"
 
 static bool keeps_rows(const Node *reshape) {
@@ -7,7 +9,7 @@ static bool keeps_rows(const Node *reshape) {
 }
 
 static Node *same_rows(Node *node) {
-  while (node_is_reshape(node) && keeps_rows(node))
+  while (node->op == OP_SAVED || (node_is_reshape(node) && keeps_rows(node)))
     node = node->operands[0];
   return node;
 }
@@ -26,8 +28,9 @@ static void mark_padding(Storage *storage, const Gemm *gemm) {
 }
 
 Storage storage_analyse(const Graph *graph, Arena *arena) {
-  int count = graph->node_count;
-  Storage storage = {NEW_ARRAY(arena, Node *, count), NEW_ARRAY(arena, bool, count), NEW_ARRAY(arena, bool, count)};
+  int count = graph->nodes.count;
+  Storage storage = {NEW_ARRAY(arena, Node *, count), NEW_ARRAY(arena, bool, count), NEW_ARRAY(arena, bool, count),
+                     NEW_ARRAY(arena, bool, count)};
   NodeList live = graph_live_nodes(graph, arena);
   EACH (node, live)
     if (node_class(*node) == CLASS_MATRIX) {
@@ -35,9 +38,11 @@ Storage storage_analyse(const Graph *graph, Arena *arena) {
       mark_padding(&storage, &gemm);
     }
   EACH (item, live) {
-    Node *node = *item, *shared = node_is_reshape(node) ? storage.home[node->operands[0]->id] : NULL;
+    Node *node = *item,
+         *shared = node_is_reshape(node) || node->op == OP_SAVED ? storage.home[node->operands[0]->id] : NULL;
     bool shares = shared && (keeps_rows(node) || (!is_padded(&storage, node) && !is_padded(&storage, shared)));
     storage.home[node->id] = shares ? shared : node;
+    storage.kept[storage.home[node->id]->id] |= node->op == OP_SAVED;
   }
   return storage;
 }
@@ -58,13 +63,24 @@ static Node *copy_gemm_operands(void *graph, Node *node) {
   if (node->op != OP_SCALED_MATMUL)
     return node;
   Gemm gemm = gemm_describe(node);
-  Node *operands[MAX_OPERANDS] = {0};
-  for (GemmRole role = 0; (int)role < node->operand_count; role++) {
-    operands[role] = node->operands[role];
+  Node *operands[MAX_OPERANDS];
+  memcpy(operands, node->operands, sizeof operands);
+  for (GemmRole role = 0; role <= GEMM_SCALE_B; role++) {
     if (needs_copy(&gemm.operands[role], role) && !(operands[role] = copy_of(graph, operands[role])))
       return NULL;
   }
   return graph_with_operands(graph, node, operands);
+}
+
+// New state is written last of all, by a copy that nothing else uses. Its operand may have to be stored before that, so
+// it cannot be an input.
+static bool can_be_written_to(const Storage *storage, int analysed, const Port *output) {
+  const Node *node = output->node;
+  const Node *home = node->id < analysed ? storage->home[node->id] : NULL;
+  if (output->role != ROLE_STATE)
+    return !home || !(home->op == OP_INPUT || is_padded(storage, home) || storage->kept[home->id]);
+  const Node *value = home ? NULL : node->operands[0];
+  return value && !(value->id < analysed && storage->home[value->id] && storage->home[value->id]->op == OP_INPUT);
 }
 
 bool storage_place_copies(Graph *graph) {
@@ -72,20 +88,20 @@ bool storage_place_copies(Graph *graph) {
     return false;
   Arena scratch = arena_scratch(graph->arena);
   Storage storage = storage_analyse(graph, &scratch);
-  int analysed = graph->node_count;
+  int analysed = graph->nodes.count;
   Table claimed = {0};
-  EACH (output, graph->outputs)
-    while (output->node) {
-      int id = output->node->id;
-      Node *home = id < analysed && storage.home[id] ? storage.home[id] : output->node;
-      bool taken = home->op == OP_INPUT || (home->id < analysed && is_padded(&storage, home)) ||
-                   table_find_bytes(&claimed, &home->id, sizeof home->id);
-      if (!taken) {
-        table_put_bytes(&claimed, &scratch, &home->id, sizeof home->id, home);
-        break;
+  // State goes last, and never shares a copy: other outputs are written earlier than it is.
+  for (int state = 0; state < 2; state++)
+    EACH (output, graph->outputs)
+      while (output->node && (output->role == ROLE_STATE) == state) {
+        int id = output->node->id;
+        const Node *home = id < analysed && storage.home[id] ? storage.home[id] : output->node;
+        if (can_be_written_to(&storage, analysed, output) && !table_find_bytes(&claimed, &home->id, sizeof home->id)) {
+          table_put_bytes(&claimed, &scratch, &home->id, sizeof home->id, home);
+          break;
+        }
+        output->node = copy_of(graph, output->node);
       }
-      output->node = copy_of(graph, output->node);
-    }
   arena_release(&scratch);
   return !graph->context->error;
 }

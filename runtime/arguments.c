@@ -21,6 +21,14 @@ static fp8c_status add_range(Range *ranges, int *count, Range range, size_t alig
   return FP8C_OK;
 }
 
+static fp8c_status add_area(Range *ranges, int *count, const char *name, const void *area, size_t bytes,
+                            size_t needed) {
+  if (bytes < needed)
+    return runtime_fail(FP8C_BAD_ARGUMENT, "%s has %zu bytes, but these dimensions need %zu", name, bytes, needed);
+  return add_range(ranges, count, (Range){name, (uintptr_t)area, (uintptr_t)area + needed, true},
+                   FP8C_WORKSPACE_ALIGNMENT);
+}
+
 static int by_start(const void *left, const void *right) {
   const Range *a = left, *b = right;
   return (a->start > b->start) - (a->start < b->start);
@@ -45,24 +53,19 @@ static fp8c_status check_memory(const Program *program, const fp8c_call *call, c
     const fp8c_tensor *tensor = program->descriptor.tensors[i];
     uintptr_t start = (uintptr_t)call->tensors[i], bytes = (uintptr_t)tensor_bytes(tensor, call->dimensions);
     if (tensor->entries >> call->entry & 1)
-      RETURN_IF_FAILED(add_range(ranges, &count,
-                                 (Range){tensor->name, start, start + bytes, tensor->role != FP8C_INPUT},
+      RETURN_IF_FAILED(add_range(ranges, &count, (Range){tensor->name, start, start + bytes, tensor_is_written(tensor)},
                                  FP8C_TENSOR_ALIGNMENT));
   }
-  if (call->workspace_bytes < layout->workspace_bytes)
-    return runtime_fail(FP8C_BAD_ARGUMENT, "the workspace has %zu bytes, but these dimensions need %zu",
-                        call->workspace_bytes, layout->workspace_bytes);
-  uintptr_t workspace = (uintptr_t)call->workspace;
-  RETURN_IF_FAILED(add_range(ranges, &count,
-                             (Range){"the workspace", workspace, workspace + layout->workspace_bytes, true},
-                             FP8C_WORKSPACE_ALIGNMENT));
+  RETURN_IF_FAILED(
+      add_area(ranges, &count, "the workspace", call->workspace, call->workspace_bytes, layout->workspace_bytes));
+  RETURN_IF_FAILED(add_area(ranges, &count, "saved", call->saved, call->saved_bytes, layout->saved_bytes));
   return check_overlaps(ranges, count);
 }
 
 fp8c_status arguments_check(const Program *program, const fp8c_call *call, const WorkspaceLayout *layout) {
   if (!call->tensors)
     return runtime_fail(FP8C_BAD_ARGUMENT, "tensors is NULL");
-  Range *ranges = calloc((size_t)program->descriptor.tensor_count + 1, sizeof *ranges);
+  Range *ranges = calloc((size_t)program->descriptor.tensor_count + 2, sizeof *ranges);
   fp8c_status status =
       ranges ? check_memory(program, call, layout, ranges) : runtime_fail(FP8C_FAILED, "out of host memory");
   free(ranges);

@@ -42,7 +42,7 @@ struct Blas {
 // Descriptors hold scale pointers, so each call makes its own.
 typedef struct {
   cublasLtMatmulDesc_t operation;
-  cublasLtMatrixLayout_t a, b, result;
+  cublasLtMatrixLayout_t a, b, addend, result;
 } Descriptors;
 
 static fp8c_status check(const Blas *blas, cublasStatus_t status, const char *function) {
@@ -100,15 +100,21 @@ static cublasStatus_t describe(const Blas *blas, const GemmCall *call, Descripto
     SET(A_SCALE_MODE, int32_t, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     SET(B_SCALE_MODE, int32_t, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
   }
+  if (call->bias.data) {
+    SET(EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS);
+    SET(BIAS_POINTER, const void *, call->bias.data);
+  }
 #undef SET
+  const GemmMatrix *addend = call->addend.data ? &call->addend : &call->result;
+  status = status ? status : describe_matrix(blas, &out->addend, addend, call->rows, call->columns);
   status = status ? status : describe_matrix(blas, &out->a, &call->b, call->columns, call->inner);
   status = status ? status : describe_matrix(blas, &out->b, &call->a, call->rows, call->inner);
   return status ? status : describe_matrix(blas, &out->result, &call->result, call->rows, call->columns);
 }
 
 static void release(const Blas *blas, const Descriptors *descriptors) {
-  cublasLtMatrixLayout_t layouts[] = {descriptors->a, descriptors->b, descriptors->result};
-  for (int i = 0; i < 3; i++)
+  cublasLtMatrixLayout_t layouts[] = {descriptors->a, descriptors->b, descriptors->addend, descriptors->result};
+  for (int i = 0; i < 4; i++)
     if (layouts[i])
       blas->cublasLtMatrixLayoutDestroy(layouts[i]);
   if (descriptors->operation)
@@ -144,7 +150,7 @@ static cublasStatus_t query(const Blas *blas, const Descriptors *d, cublasLtMatm
   PREFER(MIN_ALIGNMENT_D_BYTES, uint32_t, FP8C_TENSOR_ALIGNMENT);
 #undef PREFER
   status = status ? status
-                  : blas->cublasLtMatmulAlgoGetHeuristic(blas->handle, d->operation, d->a, d->b, d->result, d->result,
+                  : blas->cublasLtMatmulAlgoGetHeuristic(blas->handle, d->operation, d->a, d->b, d->addend, d->result,
                                                          preference, CANDIDATES, results, count);
   blas->cublasLtMatmulPreferenceDestroy(preference);
   return status;
@@ -157,6 +163,8 @@ static bool is_refusal(cublasStatus_t status) {
 static GemmCall without_addresses(GemmCall call) {
   static const float present = 1;
   call.a.data = call.b.data = call.result.data = NULL;
+  call.bias.data = call.bias.data ? (void *)&present : NULL;
+  call.addend.data = call.addend.data ? (void *)&present : NULL;
   call.scale_a = call.scale_a ? &present : NULL;
   call.scale_b = call.scale_b ? &present : NULL;
   return call;
@@ -191,13 +199,14 @@ static cublasStatus_t choose(Blas *blas, const GemmCall *call, const Descriptors
 fp8c_status blas_gemm(Blas *blas, const GemmCall *call, void *workspace, void *stream, bool *refused) {
   Descriptors d = {0};
   Choice choice = {.refused = true};
-  const float one = 1, zero = 0;
+  const float one = 1, beta = call->addend.data ? 1 : 0;
+  const void *addend = call->addend.data ? call->addend.data : call->result.data;
   cublasStatus_t status = describe(blas, call, &d);
   status = status ? status : choose(blas, call, &d, &choice);
   if (!status && !choice.refused)
-    status = blas->cublasLtMatmul(blas->handle, d.operation, &one, call->b.data, d.a, call->a.data, d.b, &zero,
-                                  call->result.data, d.result, call->result.data, d.result, &choice.algorithm,
-                                  workspace, BLAS_WORKSPACE_BYTES, stream);
+    status = blas->cublasLtMatmul(blas->handle, d.operation, &one, call->b.data, d.a, call->a.data, d.b, &beta, addend,
+                                  d.addend, call->result.data, d.result, &choice.algorithm, workspace,
+                                  BLAS_WORKSPACE_BYTES, stream);
   release(blas, &d);
   *refused = choice.refused || is_refusal(status);
   return is_refusal(status) ? FP8C_OK : check(blas, status, "cublasLtMatmul");

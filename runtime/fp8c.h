@@ -18,7 +18,14 @@ typedef enum {
 } fp8c_status;
 
 typedef enum { FP8C_F32, FP8C_F16, FP8C_BF16, FP8C_E4M3, FP8C_E5M2, FP8C_E4M3FNUZ, FP8C_E5M2FNUZ } fp8c_type;
-typedef enum { FP8C_INPUT, FP8C_OUTPUT } fp8c_role;
+typedef enum {
+  FP8C_INPUT,
+  FP8C_OUTPUT,
+  FP8C_OUTPUT_GRADIENT, /* Backward reads it. */
+  FP8C_INPUT_GRADIENT,  /* Backward writes it. */
+  FP8C_ACCUMULATOR,     /* Backward adds into it. */
+  FP8C_STATE            /* The last entry point updates it. */
+} fp8c_role;
 typedef enum { FP8C_PREPARE, FP8C_FORWARD, FP8C_BACKWARD } fp8c_entry;
 
 /* clang-format off */
@@ -49,6 +56,7 @@ typedef struct {
 typedef struct {
   size_t size;
   size_t workspace_bytes;
+  size_t saved_bytes; /* What forward leaves for its backward. */
 } fp8c_sizes;
 
 typedef struct {
@@ -66,6 +74,8 @@ typedef struct {
   void *const *tensors; /* One for each tensor: dense, row-major, aligned. NULL if empty or not used by the entry. */
   void *workspace;
   size_t workspace_bytes;
+  void *saved; /* Aligned as the workspace is. */
+  size_t saved_bytes;
   void *stream;
   /* For profilers; may be NULL. It is told of each launch, which is skipped if it returns 0. */
   int (*before_launch)(void *context, const fp8c_launch *launch);
@@ -81,6 +91,7 @@ struct fp8c_descriptor {
   int abi_version;
   const char *graph_name;
   const char *targets; /* "cpu", or a list such as "sm_89,sm_90" */
+  unsigned entries;    /* Bit e: the model has entry point e. */
   int dimension_count;
   const char *const *dimension_names;
   int tensor_count;

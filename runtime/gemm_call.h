@@ -10,9 +10,10 @@ typedef struct {
   int transposed; // Stored with the inner axis first.
 } GemmMatrix;
 
-// result[rows, columns] = (a[rows, inner] * scale_a) x (b[columns, inner] * scale_b)^T
+// result[rows, columns] = (a[rows, inner] * scale_a) x (b[columns, inner] * scale_b)^T + bias + addend
 typedef struct {
   GemmMatrix a, b, result;
+  GemmMatrix bias, addend;        // Their data is NULL if there is none. The addend may be the result itself.
   const float *scale_a, *scale_b; // NULL for 1.
   long long rows, columns, inner;
   int row_scales, fast_accum;

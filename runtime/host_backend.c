@@ -52,7 +52,8 @@ static bool cublas_would_take(const GemmCall *call) {
                         (uintptr_t)call->scale_a | (uintptr_t)call->scale_b;
   bool types = call->a.type == FP8C_E4M3 ? call->b.type == FP8C_E4M3 || call->b.type == FP8C_E5M2
                                          : call->a.type == FP8C_E5M2 && call->b.type == FP8C_E4M3;
-  return types && sizes % 16 == 0 && addresses % 16 == 0 && !call->a.transposed && !call->b.transposed &&
+  bool epilogue = !(call->bias.data && call->result.type == FP8C_F32) && call->addend.pitch * result_bytes % 16 == 0;
+  return types && epilogue && sizes % 16 == 0 && addresses % 16 == 0 && !call->a.transposed && !call->b.transposed &&
          (!call->row_scales || (call->scale_a && call->scale_b));
 }
 

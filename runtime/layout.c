@@ -44,6 +44,14 @@ int64_t tensor_bytes(const fp8c_tensor *tensor, const int64_t *dimensions) {
   return bytes;
 }
 
+bool tensor_is_read(const fp8c_tensor *tensor) {
+  return tensor->role != FP8C_OUTPUT && tensor->role != FP8C_INPUT_GRADIENT;
+}
+
+bool tensor_is_written(const fp8c_tensor *tensor) {
+  return tensor->role != FP8C_INPUT && tensor->role != FP8C_OUTPUT_GRADIENT;
+}
+
 int64_t buffer_bytes(const Buffer *buffer, const int64_t *dimensions) {
   return product(product_evaluate((Product){buffer->rows, buffer->pitch}, dimensions), buffer->element_bytes);
 }
@@ -76,38 +84,44 @@ fp8c_status layout_compute(const Program *program, const int64_t *dimensions, Wo
     int64_t bytes = buffer_bytes(buffer, dimensions);
     if (bytes > LARGEST_BUFFER)
       return runtime_fail(FP8C_BAD_ARGUMENT, "these dimensions make a tensor of more than 2^48 bytes");
-    if (buffer->space == SPACE_WORKSPACE && (size_t)bytes > layout->slots[buffer->slot].bytes)
+    if (buffer->space != SPACE_TENSOR && (size_t)bytes > layout->slots[buffer->slot].bytes)
       layout->slots[buffer->slot].bytes = (size_t)bytes;
   }
-  size_t end = 0;
+  int first_saved = program->slot_count - program->saved_slots;
   for (int slot = 0; slot < program->slot_count; slot++) {
-    layout->slots[slot].offset = end;
+    size_t *total = slot < first_saved ? &layout->workspace_bytes : &layout->saved_bytes;
+    Region *region = &layout->slots[slot];
+    region->offset = *total;
+    region->end = *total +=
+        aligned(region->bytes) + (program->backend->checks_workspace ? FP8C_WORKSPACE_ALIGNMENT : 0);
     if (slot < program->accumulator_slots)
-      layout->accumulator_bytes = end + layout->slots[slot].bytes;
-    end += aligned(layout->slots[slot].bytes) + (program->backend->checks_workspace ? FP8C_WORKSPACE_ALIGNMENT : 0);
-    if (end > (size_t)LARGEST_BUFFER)
+      layout->accumulator_bytes = region->offset + region->bytes;
+    if (*total > (size_t)LARGEST_BUFFER)
       return runtime_fail(FP8C_BAD_ARGUMENT, "these dimensions need a workspace of more than 2^48 bytes");
   }
-  layout->gemm_offset = layout->slots[program->slot_count].offset = end;
-  layout->workspace_bytes = end + (program->gemm_kernel >= 0 ? program->backend->gemm_workspace_bytes : 0);
+  layout->gemm_offset = layout->workspace_bytes;
+  layout->workspace_bytes += program->gemm_kernel >= 0 ? program->backend->gemm_workspace_bytes : 0;
   return FP8C_OK;
 }
 
 void layout_release(WorkspaceLayout *layout) { free(layout->slots); }
 
-void layout_poison(const WorkspaceLayout *layout, void *workspace) {
+void layout_poison(const WorkspaceLayout *layout, const fp8c_call *call) {
   if (layout->workspace_bytes)
-    memset(workspace, POISON, layout->workspace_bytes);
+    memset(call->workspace, POISON, layout->workspace_bytes);
+  if (layout->saved_bytes && call->entry == FP8C_FORWARD)
+    memset(call->saved, POISON, layout->saved_bytes);
 }
 
-fp8c_status layout_check_gaps(const Program *program, const WorkspaceLayout *layout, const void *workspace) {
+fp8c_status layout_check_gaps(const Program *program, const WorkspaceLayout *layout, const fp8c_call *call) {
   for (int slot = 0; slot < program->slot_count; slot++) {
     const Region *region = &layout->slots[slot];
-    for (size_t at = region->offset + region->bytes; at < region[1].offset; at++) {
-      unsigned char byte = ((const unsigned char *)workspace)[at];
-      if (byte != POISON && (byte || at >= layout->accumulator_bytes))
-        return runtime_fail(FP8C_FAILED, "internal error: a kernel wrote past workspace slot %d", slot);
-    }
+    const unsigned char *bytes = slot < program->slot_count - program->saved_slots ? call->workspace : call->saved;
+    bool may_be_cleared = slot < program->accumulator_slots - 1;
+    for (size_t at = region->offset + region->bytes; at < region->end; at++)
+      if (bytes[at] != POISON && (bytes[at] || !may_be_cleared))
+        return runtime_fail(FP8C_FAILED, "internal error: a kernel wrote past slot %d, or `saved` is not forward's",
+                            slot);
   }
   return FP8C_OK;
 }

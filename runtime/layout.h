@@ -10,13 +10,16 @@ int64_t product_evaluate(Product sizes, const int64_t *dimensions);
 int64_t tensor_bytes(const fp8c_tensor *tensor, const int64_t *dimensions);
 int64_t buffer_bytes(const Buffer *buffer, const int64_t *dimensions);
 
+bool tensor_is_read(const fp8c_tensor *tensor);
+bool tensor_is_written(const fp8c_tensor *tensor);
+
 typedef struct {
-  size_t offset, bytes;
+  size_t offset, bytes, end; // The gap after its bytes reaches to `end`.
 } Region;
 
 typedef struct {
   Region *slots;
-  size_t accumulator_bytes, gemm_offset, workspace_bytes;
+  size_t accumulator_bytes, gemm_offset, workspace_bytes, saved_bytes;
 } WorkspaceLayout;
 
 // Checks the dimensions. The layout must be released, even after a failure.
@@ -24,5 +27,5 @@ fp8c_status layout_compute(const Program *program, const int64_t *dimensions, Wo
 void layout_release(WorkspaceLayout *layout);
 
 // The cpu target's checks: nothing may rely on what the workspace held, or write between its slots.
-void layout_poison(const WorkspaceLayout *layout, void *workspace);
-fp8c_status layout_check_gaps(const Program *program, const WorkspaceLayout *layout, const void *workspace);
+void layout_poison(const WorkspaceLayout *layout, const fp8c_call *call);
+fp8c_status layout_check_gaps(const Program *program, const WorkspaceLayout *layout, const fp8c_call *call);

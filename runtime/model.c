@@ -55,6 +55,7 @@ fp8c_status runtime_sizes(const fp8c_descriptor *descriptor, const int64_t *dime
   WorkspaceLayout layout;
   fp8c_status status = layout_compute((const Program *)descriptor, dimensions, &layout);
   sizes->workspace_bytes = layout.workspace_bytes;
+  sizes->saved_bytes = layout.saved_bytes;
   layout_release(&layout);
   return status;
 }
@@ -65,7 +66,8 @@ static void *address_of(const Run *run, int buffer_index) {
   const Buffer *buffer = &run->program->buffers[buffer_index];
   if (buffer->space == SPACE_TENSOR)
     return run->call->tensors[buffer->slot];
-  return run->call->workspace ? (char *)run->call->workspace + run->layout.slots[buffer->slot].offset : NULL;
+  char *area = buffer->space == SPACE_SAVED ? run->call->saved : run->call->workspace;
+  return area ? area + run->layout.slots[buffer->slot].offset : NULL;
 }
 
 static int64_t size_of(const Run *run, Size size) { return size_evaluate(size, run->call->dimensions); }
@@ -110,6 +112,8 @@ static fp8c_status run_gemm(const Run *run, const GemmPlan *plan) {
   GemmCall gemm = {.a = matrix_of(run, &plan->a),
                    .b = matrix_of(run, &plan->b),
                    .result = matrix_of(run, &plan->result),
+                   .bias = matrix_of(run, &plan->bias),
+                   .addend = matrix_of(run, &plan->addend),
                    .scale_a = address_of(run, plan->scale_a),
                    .scale_b = address_of(run, plan->scale_b),
                    .rows = size_of(run, plan->rows),
@@ -117,15 +121,16 @@ static fp8c_status run_gemm(const Run *run, const GemmPlan *plan) {
                    .inner = size_of(run, plan->inner),
                    .row_scales = plan->row_scales,
                    .fast_accum = plan->fast_accum};
-  if (!gemm.rows || !gemm.columns || !gemm.inner)
-    return clear(run, gemm.result.data, 0,
-                 buffer_bytes(&run->program->buffers[plan->result.buffer], run->call->dimensions));
-  bool refused = false;
-  char *workspace = run->call->workspace ? (char *)run->call->workspace + run->layout.gemm_offset : NULL;
-  RETURN_IF_FAILED(run->program->backend->gemm(run->model->state, &gemm, workspace, run->call->stream, &refused));
-  if (!refused)
+  if (!gemm.rows || !gemm.columns)
     return FP8C_OK;
-  atomic_fetch_add(&run->model->fallback_gemms, 1);
+  if (gemm.inner) {
+    bool refused = false;
+    char *workspace = run->call->workspace ? (char *)run->call->workspace + run->layout.gemm_offset : NULL;
+    RETURN_IF_FAILED(run->program->backend->gemm(run->model->state, &gemm, workspace, run->call->stream, &refused));
+    if (!refused)
+      return FP8C_OK;
+    atomic_fetch_add(&run->model->fallback_gemms, 1);
+  }
   int64_t blocks = gemm.rows * gemm.columns / SUPPORT_THREADS + 1;
   return launch(run, run->program->gemm_kernel, blocks < MOST_FALLBACK_BLOCKS ? blocks : MOST_FALLBACK_BLOCKS,
                 (void *[]){&gemm});
@@ -172,13 +177,13 @@ static fp8c_status run_launches(const Run *run) {
   RETURN_IF_FAILED(backend->enter(run->model->state));
   bool checks = backend->checks_workspace && !run->call->before_launch;
   if (checks)
-    layout_poison(&run->layout, run->call->workspace);
+    layout_poison(&run->layout, run->call);
   fp8c_status status = FP8C_OK;
   for (int i = 0; i < program->launch_count && !status; i++)
-    if (observer_allows(run, &program->launches[i]))
+    if (program->launches[i].entry == run->call->entry && observer_allows(run, &program->launches[i]))
       status = run_launch(run, &program->launches[i]);
   backend->leave(run->model->state);
-  return !status && checks ? layout_check_gaps(program, &run->layout, run->call->workspace) : status;
+  return !status && checks ? layout_check_gaps(program, &run->layout, run->call) : status;
 }
 
 fp8c_status runtime_call(fp8c_model *model, const fp8c_call *call) {
@@ -187,8 +192,9 @@ fp8c_status runtime_call(fp8c_model *model, const fp8c_call *call) {
   RETURN_IF_FAILED(check_size_field("fp8c_call", call->size, sizeof *call));
   if (call->entry == FP8C_PREPARE)
     return FP8C_OK;
-  if (call->entry != FP8C_FORWARD)
-    return runtime_fail(FP8C_BAD_ARGUMENT, "this model has no entry point %d", (int)call->entry);
+  if ((unsigned)call->entry > FP8C_BACKWARD || !(model->program->descriptor.entries >> call->entry & 1))
+    return runtime_fail(FP8C_BAD_ARGUMENT, "this model has no entry point %d; backward needs --train",
+                        (int)call->entry);
   Run run = {.model = model, .program = model->program, .call = call};
   fp8c_status status = layout_compute(run.program, call->dimensions, &run.layout);
   status = status ? status : run_launches(&run);

@@ -16,11 +16,11 @@ typedef struct {
   Size a, b;
 } Product;
 
-typedef enum { SPACE_TENSOR, SPACE_WORKSPACE } Space;
+typedef enum { SPACE_TENSOR, SPACE_WORKSPACE, SPACE_SAVED } Space;
 
 typedef struct {
   Space space;
-  int slot; // A tensor's index, or a slot of the workspace, which is as large as the largest buffer in it.
+  int slot; // A tensor's index, or a slot, which is as large as the largest buffer in it.
   int element_bytes;
   Size rows, pitch;
 } Buffer;
@@ -35,7 +35,7 @@ typedef struct {
 } MatrixPlan;
 
 typedef struct {
-  MatrixPlan a, b, result;
+  MatrixPlan a, b, result, bias, addend;
   int scale_a, scale_b;
   Size rows, columns, inner;
   bool row_scales, fast_accum;
@@ -49,6 +49,7 @@ typedef enum {
 } LaunchKind;
 
 typedef struct {
+  fp8c_entry entry;
   LaunchKind kind;
   const char *name;
   int kernel;
@@ -83,8 +84,8 @@ typedef struct {
   const Kernel *kernels;
   const Buffer *buffers;
   const Launch *launches;
-  int slot_count, accumulator_slots; // Accumulators have the first slots.
-  int clear_kernel, gemm_kernel;     // -1 if the model needs none.
+  int slot_count, accumulator_slots, saved_slots; // Accumulators have the first slots, and saved values the last.
+  int clear_kernel, gemm_kernel;                  // -1 if the model needs none.
 } Program;
 
 extern const struct Backend fp8c_cuda_backend, fp8c_host_backend;

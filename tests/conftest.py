@@ -4,7 +4,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--rewrite-golden", action="store_true", help="accept the golden tests' present output")
-    parser.addoption("--random-graphs", default="0:60", help="the seeds of the random graphs, as FIRST:END")
+    parser.addoption("--random-graphs", default="0:75", help="the seeds of the random graphs, as FIRST:END")
 
 
 def pytest_generate_tests(metafunc):

@@ -77,3 +77,12 @@ def random_inputs(source_text, dimensions, seed=0):
     for name, dtype, shape in re.findall(r"([\w.]+): (\w+)\[(.*?)\]", re.sub("#.*", "", source_text)):
         inputs[name] = tensors.Tensor.near(dtype, generator.normal(size=eval(f"[{shape}]", dict(dimensions))))
     return inputs
+
+
+def output_gradients(outputs, seed=0):
+    generator = np.random.default_rng([seed, 1])
+    return {
+        f"{name}.grad": tensors.Tensor.near(output.dtype.lower(), generator.normal(size=output.stored.shape))
+        for name, output in outputs.items()
+        if output.dtype not in tensors.FP8
+    }

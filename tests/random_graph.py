@@ -27,7 +27,9 @@ def listed(items):
 
 
 class Builder:
-    def __init__(self, generator):
+    def __init__(self, generator, trains):
+        # Gradients are sums of arbitrary values, so they agree only nearly: f32 keeps the difference small.
+        self.trains, self.wide = trains, ["f32"] if trains else WIDE
         self.generator, self.inputs, self.lines, self.values, self.fp8_outputs = generator, [], [], [], []
 
     def pick(self, options):
@@ -37,7 +39,7 @@ class Builder:
         """An input's last axis must be fixed."""
         shape = [*shape[:-1], *(size if isinstance(size, int) else 1 for size in shape[-1:])]
         shape = [size if isinstance(size, int) or size in ("B", "M") else 1 for size in shape]
-        self.inputs.append(f"in{len(self.inputs)}: {self.pick(WIDE)}{listed(shape)}")
+        self.inputs.append(f"in{len(self.inputs)}: {self.pick(self.wide)}{listed(shape)}")
         return Value(f"in{len(self.inputs) - 1}", shape)
 
     def let(self, expression, shape):
@@ -59,18 +61,25 @@ class Builder:
 
     def elementwise(self, x):
         a, b, c = x.name, self.partner(x), self.partner(x)
-        forms = [f"{a} {self.pick('+-*/')} {b}", f"{b} * {a} - {c}", f"abs({a})", f"-{a}", f"sqrt(abs({a}))"]
+        forms = [
+            f"{a} {self.pick('+-*' if self.trains else '+-*/')} {b}",
+            f"{b} * {a} - {c}",
+            f"abs({a})",
+            f"-{a}",
+            f"sqrt(abs({a}) + 0.1)",
+        ]
         forms += [f"maximum({a}, {b})", f"clamp({a}, -1, 0.7)", f"select({a} > {b}, {c}, {a})", f"floor_pow2({a})"]
-        return self.let(self.pick([*forms, f"cast({a}, {self.pick(WIDE)})", f"{a} * ({b} < {c})"]), x.shape)
+        return self.let(self.pick([*forms, f"cast({a}, {self.pick(self.wide)})", f"{a} * ({b} < {c})"]), x.shape)
 
     def quantise(self, x):
         saturate = self.pick(["true", "true", "false"])
         codes = f"cast({x.name} * {self.partner(x)}, {self.pick(FP8)}, saturate = {saturate})"
+        codes = f"stop_gradient({codes})" if self.trains else codes
         turned = len(x.shape) > 1 and self.generator.random() < 0.5
         shape = [*x.shape[:-2], *x.shape[:-3:-1]] if turned else x.shape
         codes = self.let(f"transpose({codes})" if turned else codes, shape)
         self.fp8_outputs.append(codes.name)
-        return self.let(f"cast({codes.name}, {self.pick(WIDE)})", shape)
+        return self.let(f"cast({codes.name}, {self.pick(self.wide)})", shape)
 
     def fold(self, x):
         rank = len(x.shape)
@@ -86,7 +95,7 @@ class Builder:
         )
 
     def signs(self, x, dtype=None):
-        return f"cast(select({x.name} > 0.5, 2, select({x.name} > -0.5, 1, -1)), {dtype or self.pick(WIDE)})"
+        return f"cast(select({x.name} > 0.5, 2, select({x.name} > -0.5, 1, -1)), {dtype or self.pick(self.wide)})"
 
     def transpose(self, x):
         return len(x.shape) > 1 and self.let(f"transpose({x.name})", [*x.shape[:-2], *x.shape[:-3:-1]])
@@ -136,11 +145,11 @@ class Builder:
             for v in (x, w)
         ]
         codes = [self.signs(v, self.pick(["e4m3", "e4m3", *FP8])) for v in (x, w)]
-        return self.let(f"scaled_matmul({', '.join(codes + scales)}, dtype = {self.pick(WIDE)}) + 0", shape)
+        return self.let(f"scaled_matmul({', '.join(codes + scales)}, dtype = {self.pick(self.wide)}) + 0", shape)
 
 
-def generate(generator):
-    builder = Builder(generator)
+def generate(generator, trains=False):
+    builder = Builder(generator, trains)
     leading = builder.pick([["M"], ["M"], ["B", "M"], ["M", 5], [37], []])
     builder.values = [builder.input([*leading, builder.pick(WIDTHS)])]
     steps = [builder.elementwise] * 5 + [builder.fold] * 3 + [builder.quantise] * 2
@@ -153,5 +162,8 @@ def generate(generator):
     calls = [
         f"# call B={b} M={m}" for b, m in [(2, builder.pick([16, 33, 70])), builder.pick([(1, 0), (1, 1), (0, 3)])]
     ]
+    if trains:
+        calls += ["# flags --train", "# db " + " ".join(f"in{i}.grad=60" for i in range(len(builder.inputs)))]
+        outputs = [name for name in outputs if not name.startswith("in")]
     signature = f"graph random({', '.join(builder.inputs)}) {{"
     return "\n".join([*calls, signature, *builder.lines, f"  return {', '.join(outputs)}", "}", ""])

@@ -51,13 +51,28 @@ def test_library_needs_only_libc_and_hides_the_runtime(tmp_path):
     assert symbols.split() == ["fp8c_describe", "model_descriptor"]
 
 
+def run_with_cuda(folder, source, library):
+    roots = [pathlib.Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")), ROOT / "build/cuda/nvidia/cu13"]
+    root, runtime = next((root, found) for root in roots for found in root.glob("lib*/libcudart.so.13"))
+    link = [library, "-isystem", root / "include", runtime, f"-Wl,-rpath,{runtime.parent}"]
+    return build_and_run(folder, "cc", ROOT / source, *link, under=RUN_UNDER)
+
+
+@pytest.mark.gpu
+def test_training_step_replays_in_one_cuda_graph(tmp_path):
+    flags = ["--graph=plain", "-DK=64", "-DN=32", "--train", "--recipe=delayed"]
+    fp8c(ROOT / "examples/linear.ir", *flags, "-o", tmp_path / "layer.so")
+    assert (
+        "y 0x4380, w.grad 0x4405, history 4 0 0 0\n"
+        "y 0x4300, w.grad 0x4385, history 2 4 0 0\n"
+        "y 0x4380, w.grad 0x4405, history 8 2 4 0\n"
+    ) in run_with_cuda(tmp_path, "tests/programs/replay_step.c", "./layer.so")
+
+
 @pytest.mark.gpu
 def test_example_with_a_stream_and_a_cuda_graph(tmp_path):
     fp8c(ROOT / "examples/delayed_cast.ir", "-DK=4096", "-o", tmp_path / "delayed_cast.so")
-    roots = [pathlib.Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")), ROOT / "build/cuda/nvidia/cu13"]
-    root, runtime = next((root, found) for root in roots for found in root.glob("lib*/libcudart.so.13"))
-    link = ["./delayed_cast.so", "-isystem", root / "include", runtime, f"-Wl,-rpath,{runtime.parent}"]
-    output = build_and_run(tmp_path, "cc", ROOT / "examples/call_from_c.c", *link, under=RUN_UNDER)
+    output = run_with_cuda(tmp_path, "examples/call_from_c.c", "./delayed_cast.so")
     assert "plain call: q[0] = 0x4c, amax = 0x4040\nCUDA graph: q[0] = 0xc0, amax = 0x3f80\n" in output
 
 

@@ -1,6 +1,7 @@
 """Generated kernels against the interpreter, on the graphs in graphs/.
 
-A graph's comments give its calls (`# call M=133`) and the outputs that need not be exact (`# db y=100`).
+A graph's comments give its calls (`# call M=133`) the outputs that need not be exact (`# db y=100`),
+and any flags that make it train (`# flags --train`).
 """
 
 import re
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import random_graph
 import tensors
-from harness import GPU, ROOT, TARGETS, Model, fp8c, optional_passes, random_inputs
+from harness import GPU, ROOT, TARGETS, Model, fp8c, optional_passes, output_gradients, random_inputs
 
 
 def settings(text, word):
@@ -20,9 +21,12 @@ def settings(text, word):
 def compare(source, target, folder, flags=(), spoil=None):
     text = source.read_text()
     decibels = {name: least for line in settings(text, "db") for name, least in line.items()}
-    reference, model = Model(source, "eval", folder), Model(source, target, folder, flags)
+    meaning = "".join(re.findall("^# flags(.*)", text, re.MULTILINE)).split()
+    reference, model = Model(source, "eval", folder, meaning), Model(source, target, folder, [*meaning, *flags])
     for seed, dimensions in enumerate(settings(text, "call") or [{}]):
         inputs = random_inputs(text, dimensions, seed)
+        if meaning:
+            inputs |= output_gradients(Model(source, "eval", folder)(inputs), seed)
         if spoil:
             spoil(inputs)
         want, got = reference(inputs), model(inputs)
@@ -62,9 +66,13 @@ def test_one_special_value_among_finite_ones(special, target, tmp_path):
 def test_random_graph(graph_seed, target, tmp_path):
     generator = np.random.default_rng(graph_seed)
     source = tmp_path / "random.ir"
-    source.write_text(random_graph.generate(generator))
-    # scaled-gemm may change bits.
-    flags = [f"-fno-{name}" for name in optional_passes() if name == "scaled-gemm" or generator.random() < 0.1]
+    source.write_text(random_graph.generate(generator, trains=graph_seed % 3 == 2))
+    # These two passes may change bits.
+    flags = [
+        f"-fno-{name}"
+        for name in optional_passes()
+        if name in ("scaled-gemm", "gemm-epilogue") or generator.random() < 0.1
+    ]
     print(source.read_text(), flags)
     compare(source, target, tmp_path, flags)
     printed = tmp_path / "printed.ir"

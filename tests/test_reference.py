@@ -15,8 +15,11 @@ def specification(case):
 
 
 def check(case, model):
+    state = model.folder / "state.safetensors"
+    state.unlink(missing_ok=True)
+    flags = ["--state", state] if specification(case)["state"] else []
     for call, rules in enumerate(specification(case)["calls"]):
-        got, want = model(case / f"in{call}.safetensors"), tensors.load(case / f"want{call}.safetensors")
+        got, want = model(case / f"in{call}.safetensors", *flags), tensors.load(case / f"want{call}.safetensors")
         for name, rule in rules.items():
             tensors.assert_meets(f"call {call}: {name}", got[name], want[name], rule)
 
@@ -29,20 +32,23 @@ def test_default_build(case, target, tmp_path):
 
 @each_case
 @pytest.mark.parametrize("target", TARGETS)
-def test_with_passes_off(case, target, tmp_path):
+def test_each_switch(case, target, tmp_path):
+    """Switches that give the same code are run once."""
     source, flags = case / "model.ir", specification(case)["flags"]
 
     def generated(*switches):
         return tuple(fp8c(source, *flags, *switches, f"--emit={stage}").stdout for stage in ("c", "cuda"))
 
-    builds = {generated(switch): switch for switch in ["-O0", *(f"-fno-{name}" for name in optional_passes())]}
+    switches = ["-O0", "-fsplit-gemm-scales", "--recompute=weights", "--recompute=all"]
+    builds = {generated(switch): switch for switch in [*(f"-fno-{name}" for name in optional_passes()), *switches]}
     builds.pop(generated(), None)
-    for switch in {"-O0", *builds.values()}:
+    for switch in builds.values():
         check(case, Model(source, target, tmp_path, [*flags, switch]))
 
 
 @each_case
 def test_printed_ir_means_the_same(case, tmp_path):
+    """A printed training graph is an ordinary one, whose inputs and outputs include the gradients."""
     fp8c(case / "model.ir", *specification(case)["flags"], "--target=sm_89", "--emit=ir", "-o", tmp_path / "printed.ir")
     check(case, Model(tmp_path / "printed.ir", "eval", tmp_path))
 

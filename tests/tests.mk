@@ -3,7 +3,7 @@ VENV := build/venv/bin
 SANITIZED := build/sanitized
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
-C_FILES := $(wildcard $(addsuffix /*.c,ir passes codegen runtime frontend tests/unit examples))
+C_FILES := $(wildcard $(addsuffix /*.c,ir passes codegen runtime frontend tests/unit examples examples/train))
 ONLY_FORMATTED := $(wildcard $(addsuffix /*.h,ir passes codegen runtime frontend tests/unit) codegen/device/*.cuh tests/programs/*.c)
 
 .PHONY: test test-programs units lint format golden $(addprefix tidy/,$(C_FILES))
@@ -37,7 +37,7 @@ format:
 	$(VENV)/ruff format
 
 $(addprefix tidy/,$(C_FILES)): tidy/%: $(BUILD)/grammar.h $(BUILD)/lexer.h $(BUILD)/examples/delayed_cast.h
-	clang-tidy --quiet $* -- $(PROJECT_FLAGS) -I$(BUILD)/examples -fno-caret-diagnostics
+	clang-tidy --quiet $* -- $(PROJECT_FLAGS) -Iruntime -I$(BUILD)/examples -fno-caret-diagnostics
 
 $(BUILD)/examples/delayed_cast.h: examples/delayed_cast.ir $(BUILD)/fp8c
 	@mkdir -p $(@D)

@@ -165,11 +165,14 @@ template <int Across, int Down, int Rows, int Chunks, int StagingBytes> struct B
 };
 
 // The three layouts differ only in where a block lies. There is always a block, even for no elements.
+// In a kernel with a limited grid, each block takes many places in turn: `advance` moves it to the next.
 
 template <int THREADS, int CHUNKS> struct Flat : Block<THREADS, 1, 1, CHUNKS, 0> {
   DEVICE Flat(Index elements, Direction direction = FORWARDS) : Flat::Block(1, elements) {
     this->column_block = this->place(direction);
   }
+
+  DEVICE bool advance() { return Index(this->column_block += block_count()) * this->WIDTH < this->columns; }
 };
 
 template <int ACROSS, int DOWN, int CHUNKS, int STAGING_BYTES = 0>
@@ -179,18 +182,19 @@ struct Rows : Block<ACROSS, DOWN, 1, CHUNKS, STAGING_BYTES> {
     this->top = Index(this->row_block) * DOWN;
   }
 
-  // A block that carries column folds takes many rows in turn.
   DEVICE bool advance() { return (this->top += Index(block_count()) * DOWN) < this->rows; }
 };
 
 template <int ACROSS, int DOWN, int ROWS, int STAGING_BYTES = 0>
 struct Tiles : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES> {
   DEVICE Tiles(Index rows, Index columns, Direction direction = FORWARDS) : Tiles::Block(rows, columns) {
-    unsigned column_blocks = columns ? (columns + this->WIDTH - 1) / this->WIDTH : 1;
-    this->row_block = this->place(direction) / column_blocks;
-    this->column_block = this->place(direction) % column_blocks;
+    this->row_block = this->place(direction) / column_blocks();
+    this->column_block = this->place(direction) % column_blocks();
     this->top = Index(this->row_block) * this->HEIGHT;
   }
+
+  DEVICE unsigned column_blocks() const { return this->columns ? (this->columns + this->WIDTH - 1) / this->WIDTH : 1; }
+  DEVICE bool advance() { return (this->top += Index(block_count() / column_blocks()) * this->HEIGHT) < this->rows; }
 };
 
 } // namespace fp8c

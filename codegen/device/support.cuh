@@ -29,7 +29,7 @@ DEVICE float matrix_element(const GemmMatrix &matrix, Index outer, Index inner) 
   }
 }
 
-// The way through when cuBLASLt refuses a GEMM: slow, and right for every shape.
+// The way through when cuBLASLt refuses a GEMM, or there is nothing to sum: slow, and right for every shape.
 DEVICE void plain_gemm(const GemmCall &call) {
   await_earlier_kernels();
   for (Index i = Index(block_index()) * SUPPORT_THREADS + thread_index(); i < call.rows * call.columns;
@@ -38,8 +38,10 @@ DEVICE void plain_gemm(const GemmCall &call) {
     float sum = 0;
     for (Index k = 0; k < call.inner; k++)
       sum += matrix_element(call.a, row, k) * matrix_element(call.b, column, k);
-    sum *= call.scale_a ? call.scale_a[call.row_scales ? row : 0] : 1.0F;
-    sum *= call.scale_b ? call.scale_b[call.row_scales ? column : 0] : 1.0F;
+    sum *= call.scale_a && call.inner ? call.scale_a[call.row_scales ? row : 0] : 1.0F;
+    sum *= call.scale_b && call.inner ? call.scale_b[call.row_scales ? column : 0] : 1.0F;
+    sum += call.bias.data ? matrix_element(call.bias, 0, column) : 0.0F;
+    sum += call.addend.data ? matrix_element(call.addend, row, column) : 0.0F;
     if (call.result.type == 0)
       ((float *)call.result.data)[at] = sum;
     else

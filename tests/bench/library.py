@@ -29,7 +29,7 @@ class TensorInfo(ctypes.Structure):
 
 
 class Sizes(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("workspace_bytes", c_size_t))
+    _fields_ = (("size", c_size_t), ("workspace_bytes", c_size_t), ("saved_bytes", c_size_t))
 
 
 class Call(ctypes.Structure):
@@ -40,6 +40,8 @@ class Call(ctypes.Structure):
         ("tensors", POINTER(c_void_p)),
         ("workspace", c_void_p),
         ("workspace_bytes", c_size_t),
+        ("saved", c_void_p),
+        ("saved_bytes", c_size_t),
         ("stream", c_void_p),
         ("before_launch", c_void_p),
         ("context", c_void_p),
@@ -52,6 +54,7 @@ class Descriptor(ctypes.Structure):
         ("abi_version", c_int),
         ("graph_name", c_char_p),
         ("targets", c_char_p),
+        ("entries", c_uint),
         ("dimension_count", c_int),
         ("dimension_names", POINTER(c_char_p)),
         ("tensor_count", c_int),
