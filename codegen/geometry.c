@@ -40,7 +40,7 @@ static int bytes_loaded_per_element(const Body *body) {
 
 // Enough loads in flight to hide the latency of memory, and few enough to stay in registers.
 static int preferred_chunks(const Body *body) {
-  if (body_count_indexed(body) || body->terms.count > LIGHT_TERMS)
+  if (body->gate || body_count_indexed(body) || body->terms.count > LIGHT_TERMS)
     return 1;
   return bytes_loaded_per_element(body) <= 4 ? MOST_CHUNKS : MOST_CHUNKS / 2;
 }

@@ -1,13 +1,20 @@
 // The launches for one fused kernel: itself, and one more for each fold that leaves partials.
+#include <string.h>
+
 #include "codegen/planner.h"
 
-enum { MOST_NAMES_IN_A_KERNEL_NAME = 3, PARTIALS_THREADS = 256, PARTIALS_ACROSS = 32 };
+enum { LONGEST_KERNEL_NAME = 40, PARTIALS_THREADS = 256, PARTIALS_ACROSS = 32 };
 
-static const char *written_names(const Planner *planner, const Body *body, const char *separator, int most) {
+// The largest values come first. Names stop once they would pass `longest` characters.
+static const char *written_names(const Planner *planner, const Body *body, const char *separator, size_t longest) {
   Text names = text_new(planner->arena);
-  EACH (write, body->writes)
-    if (!body_writes_before(body, write) && most-- > 0)
-      text_join(&names, separator, planner->names[write->node->id]);
+  for (int span = SPAN_FULL; span >= SPAN_SCALAR; span--)
+    EACH (write, body->writes) {
+      const char *name = planner->names[write->node->id];
+      if ((int)write->access.span == span && !body_writes_before(body, write) &&
+          (!names.length || names.length + strlen(name) < longest))
+        text_join(&names, separator, name);
+    }
   return names.data;
 }
 
@@ -27,7 +34,7 @@ static int kernel_for(Planner *planner, KernelSpec spec, const PlannedLaunch *la
     return *index;
   spec.names = planner->names;
   const Graph *graph = spec.graph;
-  const char *name = claim_kernel_name(planner, written_names(planner, spec.body, "_", MOST_NAMES_IN_A_KERNEL_NAME));
+  const char *name = claim_kernel_name(planner, written_names(planner, spec.body, "_", LONGEST_KERNEL_NAME));
   const char *comment = arena_format(arena, "%s  %s. Reads %s bytes, writes %s.",
                                      position_brief(arena, spec.body->writes.items[0].node->where), launch->name,
                                      traffic_text(graph, launch->reads), traffic_text(graph, launch->writes));
@@ -128,7 +135,7 @@ static PlannedLaunch describe_launch(const Planner *planner, const Body *body, c
   Arena *arena = planner->arena;
   Shape domain = {2, {body->domain.rows, body->domain.columns}};
   PlannedLaunch launch = {.kind = LAUNCH_KERNEL,
-                          .name = written_names(planner, body, ", ", INT32_MAX),
+                          .name = written_names(planner, body, ", ", SIZE_MAX),
                           .blocks = {geometry->row_blocks, geometry->column_blocks}};
   launch.description =
       arena_format(arena, "%s %s%s", layouts[body->layout], shape_text(arena, &domain, &planner->plan->graph->open),

@@ -32,7 +32,10 @@ static void name_ports(const Graph *graph, const char **names, Table *taken) {
 
 // Such as `h.amax`: what the node is, after the nearest name behind it.
 static const char *describe(Arena *arena, const Node *node) {
-  const char *what = node_gate(node) ? "seed" : node->amax ? "amax" : ops[node->op].name;
+  const char *what = node_gate(node)                    ? "seed"
+                     : node->amax                       ? "amax"
+                     : node_class(node) == CLASS_MATRIX ? "product"
+                                                        : ops[node->op].name;
   for (int steps = 0; steps < 2 * DEEPEST_EXPRESSION && !node->name && node->operand_count; steps++)
     node = node->operands[node->op == OP_SELECT ? 2 : 0];
   return node->name ? arena_format(arena, "%s.%s", node->name, what) : what;

@@ -15,6 +15,7 @@ typedef enum {
   // Otherwise a row amax would take its cast into a kernel of whole rows, which can write no transposed copy, before it
   // has met the column amax that reads the same bytes.
   ROUND_SIBLINGS,
+  ROUND_PRODUCERS, // A row statistic joins its users before a passer-by can turn its kernel into tiles.
   ROUND_ANY,
   ROUND_LAUNCHES, // Tiny kernels that share nothing: one GEMM's scales, or the updates of state.
 } Round;
@@ -216,9 +217,19 @@ static StepList partners_of(const Merger *merger, Arena *arena, const Step *step
   return partners;
 }
 
+static bool uses_row_sum(const Merger *merger, const Step *user, const Step *producer) {
+  EACH (term, user->body.terms)
+    if ((*term)->kind == TERM_LOAD && (*term)->span == SPAN_ROW && (*term)->node->op == OP_SUM &&
+        merger->schedule->owner[(*term)->node->id] == producer)
+      return true;
+  return false;
+}
+
 static bool fits_round(const Merger *merger, const Step *a, const Step *b) {
   if (merger->round == ROUND_LAUNCHES)
     return body_is_single_block(&a->body) && body_is_single_block(&b->body);
+  if (merger->round == ROUND_PRODUCERS)
+    return uses_row_sum(merger, a, b) || uses_row_sum(merger, b, a);
   return merger->round == ROUND_ANY || a->depth == b->depth;
 }
 
