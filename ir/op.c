@@ -33,6 +33,8 @@ static float smaller(float a, float b) { return -larger(-a, -b); }
 
 static float reciprocal_root(float a) { return (float)(1 / sqrt((double)a)); }
 
+static float logistic(float a) { return (float)(1 / (1 + exp(-(double)a))); }
+
 static float clear_mantissa(float a) {
   uint32_t bits;
   memcpy(&bits, &a, sizeof bits);

@@ -62,6 +62,16 @@ DEVICE float smaller(float a, float b) {
 
 DEVICE float reciprocal_root(float a) { return rsqrtf(a); }
 
+// Short, and with no branch: with expf and a true division, a SwiGLU kernel would be bound by arithmetic.
+// `missed` is what rounding the exponent lost, which would otherwise grow with |a|.
+DEVICE float logistic(float a) {
+  float x = smaller(larger(a, -100.0F), 100.0F), exponent = x * -1.442695041F, power, result;
+  float missed = fmaf(exponent, -0.6931471806F, -x);
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(fmaf(power, 1.0F + missed, 1.0F)));
+  return result;
+}
+
 // Each instruction puts its first source in the high half.
 #define PAIRED_CAST(Type, Result, constraint, instruction)                                                             \
   DEVICE unsigned encode_pair(Type, float low, float high) {                                                           \

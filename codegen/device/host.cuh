@@ -76,6 +76,7 @@ inline float smaller(float a, float b) {
   return a != a || b != b ? NAN : a == b ? as_float(as_bits(a) | as_bits(b)) : a < b ? a : b;
 }
 
+inline float logistic(float a) { return 1.0F / (1.0F + expf(-a)); }
 inline float reciprocal_root(float a) { return 1.0F / sqrtf(a); }
 
 } // namespace fp8c
