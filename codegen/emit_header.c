@@ -69,7 +69,7 @@ static void emit_entry(Text *out, const Wrappers *wrappers, fp8c_entry entry, co
              wrappers->dimension_values.data, addresses.data);
   text_print(out, "  const fp8c_call call = {sizeof(fp8c_call), %s, dimensions, tensors, workspace, workspace_bytes,\n",
              constant);
-  text_print(out, "                          %s, stream, NULL, NULL};\n", trains ? "saved, saved_bytes" : "NULL, 0");
+  text_print(out, "                          %s, stream, NULL, NULL, 0};\n", trains ? "saved, saved_bytes" : "NULL, 0");
   text_print(out, "  return %s_descriptor()->call(model, &call);\n}\n\n", wrappers->prefix);
 }
 

@@ -155,6 +155,12 @@ static void emit_program(Text *out, const Plan *plan, const Targets *targets, co
              "  .backend = &fp8c_%s_backend,\n",
              descriptor->graph_name, targets_text(out->arena, targets), descriptor->entries,
              descriptor->dimension_count, descriptor->tensor_count, targets->cpu ? "host" : "cuda");
+  if (plan->tunings.count) {
+    text_print(out, "  .tunings = (const Tuning[]){\n");
+    EACH (tuning, plan->tunings)
+      text_print(out, "    {\"%s\", %d},\n", tuning->gemm_key, tuning->candidate);
+    text_print(out, "    {0}},\n");
+  }
   const int *sm = targets->architectures;
   if (!targets->cpu)
     text_print(out, "  .architectures = {%d, %d, %d, %d},\n  .header_count = %d, .headers = headers,\n", sm[0], sm[1],

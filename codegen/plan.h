@@ -30,8 +30,11 @@ typedef struct {
   Traffic reads, writes;
 } PlannedLaunch;
 
+typedef LIST(Tuning) Tunings;
+
 typedef struct {
   const Graph *graph;
+  Tunings tunings; // Their keys need no escapes in C.
   LIST(PlannedBuffer) buffers;
   LIST(PlannedKernel) kernels;
   LIST(PlannedLaunch) launches;

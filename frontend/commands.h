@@ -1,4 +1,4 @@
-// The four things that fp8c does. Each returns false after an error.
+// The things that fp8c does. Each returns false after an error.
 #pragma once
 
 #include "frontend/options.h"
@@ -7,3 +7,4 @@ bool command_compile(Context *context, const Options *options);
 bool command_run(Context *context, const Options *options);
 bool command_eval(Context *context, const Options *options);
 bool command_bench(Context *context, const Options *options);
+bool command_tune(Context *context, const Options *options);

@@ -6,6 +6,7 @@
 #include "codegen/link.h"
 #include "frontend/commands.h"
 #include "frontend/load.h"
+#include "frontend/tuning_file.h"
 
 typedef enum { STAGE_IR, STAGE_PLAN, STAGE_CUDA, STAGE_PTX, STAGE_C, STAGE_LIBRARY } Stage;
 
@@ -17,7 +18,7 @@ typedef struct {
   const char *stem; // The output's path without ".so".
   const char *prefix;
   const Schedule *schedule;
-  const Plan *plan;
+  Plan *plan;
 } Job;
 
 static bool choose_stage(Job *job) {
@@ -62,7 +63,7 @@ static bool make_plan(Job *job) {
     return false;
   job->schedule = schedule_build(pipeline.graph, pipeline.fusions);
   job->plan = plan_build(job->schedule, pipeline.reuse_buffers);
-  return true;
+  return !job->options->tuning || tuning_file_read(context, job->options->tuning, &job->plan->tunings);
 }
 
 // The library goes into a subfolder, so that `nvcc -I FOLDER/include` compiles a dumped kernel.

@@ -14,7 +14,8 @@ static void out_of_memory(void) {
 }
 
 static bool check_overwrites_no_input(Context *context, const Options *options, const char *path) {
-  bool clashes = path && files_are_same(path, options->model);
+  bool clashes =
+      path && (files_are_same(path, options->model) || (options->tuning && files_are_same(path, options->tuning)));
   EACH (input, options->inputs)
     clashes |= path && files_are_same(path, *input);
   return !clashes || fail_usage(context, "writing %s would overwrite an input", path);
@@ -28,8 +29,8 @@ static bool check_outputs(Context *context, const Options *options) {
 }
 
 static bool dispatch(Context *context, const Options *options) {
-  static bool (*const commands[COMMAND_COUNT])(Context *, const Options *) = {command_compile, command_run,
-                                                                              command_eval, command_bench};
+  static bool (*const commands[COMMAND_COUNT])(Context *, const Options *) = {
+      command_compile, command_run, command_eval, command_bench, command_tune};
   Text answer = text_new(context->arena);
   if (options->help)
     options_print_help(&answer, options->command);

@@ -5,7 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { COMPILE = 1 << COMMAND_COMPILE, RUN = 1 << COMMAND_RUN, EVAL = 1 << COMMAND_EVAL, BENCH = 1 << COMMAND_BENCH };
+enum {
+  COMPILE = 1 << COMMAND_COMPILE,
+  RUN = 1 << COMMAND_RUN,
+  EVAL = 1 << COMMAND_EVAL,
+  BENCH = 1 << COMMAND_BENCH,
+  EVERY = (1 << COMMAND_COUNT) - 1,
+};
 
 static const struct {
   const char *word, *usage, *summary;
@@ -14,6 +20,7 @@ static const struct {
     {"run", "fp8c run model.so IN... -o OUT", "run on safetensors files; a later file's tensor wins"},
     {"eval", "fp8c eval model.ir IN... -o OUT", "the same, through the reference interpreter"},
     {"bench", "fp8c bench model.so [-D M=8192]", "time each launch on random inputs, beside its floor"},
+    {"tune", "fp8c tune model.so [-D M=8192] -o FILE", "find cuBLASLt's fastest algorithms, for --tuning"},
 };
 
 typedef struct Option Option;
@@ -112,14 +119,15 @@ static bool set_recompute(Context *context, Options *options, const Option *opti
 
 // clang-format off
 static const Option table[] = {
-  {"-o",             "FILE",      COMPILE | RUN | EVAL, TEXT(output),  "where the result goes"},
-  {"-D",             "NAME=SIZE", COMPILE | RUN | EVAL | BENCH, set_dimension, 0, "fix a dimension"},
+  {"-o",             "FILE",      EVERY & ~BENCH, TEXT(output),  "where the result goes"},
+  {"-D",             "NAME=SIZE", EVERY,          set_dimension, 0, "fix a dimension"},
   {"--graph",        "NAME",      COMPILE | EVAL, TEXT(instantiation.graph_name), "pick one of the file's graphs"},
   {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: none, tensorwise, delayed, rowwise, rowwise_with_gw_hp, or your own"},
   {"--train",        "[=NAMES]",  COMPILE | EVAL, set_train, offsetof(Options, passes.gradients.differentiated), "also build backward, for every wide input that is not const, or for these"},
   {"--accumulate",   "NAMES",     COMPILE | EVAL, add_names, offsetof(Options, passes.gradients.accumulated), "backward adds into these inputs' gradients, which are f32"},
   {"--recompute",    "WHAT",      COMPILE | EVAL, set_recompute, 0,    "the FP8 copies that backward casts again: auto (the fastest), weights or all"},
   {"--target",       "LIST",      COMPILE,        TEXT(targets),       "sm_89, sm_90, sm_100, sm_120, or cpu alone (default: the GPU present, else sm_90)"},
+  {"--tuning",       "FILE",      COMPILE,        TEXT(tuning),        "build in the choices that fp8c tune made"},
   {"--name",         "NAME",      COMPILE,        TEXT(name),          "the prefix of the header's functions (default: the output's name)"},
   {"-f",             "[no-]PASS", COMPILE,        set_pass, 0,         "switch one pass on or off"},
   {"-O0",            NULL,        COMPILE,        FLAG(passes.minimal), "switch off every optional pass that -f does not name"},
@@ -131,7 +139,7 @@ static const Option table[] = {
   {"--prefix",       "TEXT",      RUN | EVAL,     TEXT(prefix),        "look each input up as TEXT + name first"},
   {"--state",        "FILE",      RUN | EVAL,     TEXT(state),         "the model's state: read if it exists, and replaced after the step"},
   {"--version",      NULL,        COMPILE,        FLAG(version),       "print the version"},
-  {"--help",         NULL,        COMPILE | RUN | EVAL | BENCH, FLAG(help), "print this"},
+  {"--help",         NULL,        EVERY,          FLAG(help), "print this"},
 };
 // clang-format on
 

@@ -4,13 +4,13 @@
 #include "ir/instantiate.h"
 #include "passes/pass.h"
 
-typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_EVAL, COMMAND_BENCH, COMMAND_COUNT } Command;
+typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_EVAL, COMMAND_BENCH, COMMAND_TUNE, COMMAND_COUNT } Command;
 
 typedef struct {
   Command command;
   const char *model;
   LIST(const char *) inputs;
-  const char *output, *targets, *emit, *dump_kernels, *name, *prefix, *state;
+  const char *output, *targets, *emit, *dump_kernels, *name, *prefix, *state, *tuning;
   Instantiation instantiation;
   PassChoices passes;
   bool help, version, list_passes, verbose;

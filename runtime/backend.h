@@ -9,6 +9,7 @@ typedef struct Backend {
   bool checks_workspace; // Poison it before a call, and check the gaps between its buffers afterwards.
   fp8c_status (*open)(const Program *program, int device, void **state); // Sets *state, for close, even if it fails.
   void (*close)(void *state);
+  const char *(*gemm_provider)(void *state); // The GPU and library that a tuning holds for.
   // These two bracket a call's launches.
   fp8c_status (*enter)(void *state);
   void (*leave)(void *state);

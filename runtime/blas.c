@@ -10,6 +10,7 @@
 
 #define BLAS_FUNCTIONS(X)                                                                                              \
   X(cublasLtCreate)                                                                                                    \
+  X(cublasLtGetVersion)                                                                                                \
   X(cublasLtDestroy)                                                                                                   \
   X(cublasLtGetStatusString)                                                                                           \
   X(cublasLtMatmulDescCreate)                                                                                          \
@@ -24,7 +25,7 @@
   X(cublasLtMatmulAlgoConfigGetAttribute)                                                                              \
   X(cublasLtMatmul)
 
-enum { CANDIDATES = 8, REMEMBERED_SHAPES = 1024, FAULTY_SPLIT_K_ALGORITHM = 66 };
+enum { REMEMBERED_SHAPES = 1024, FAULTY_SPLIT_K_ALGORITHM = 66 };
 
 typedef struct {
   GemmCall shape; // Without addresses.
@@ -71,6 +72,8 @@ void blas_close(Blas *blas) {
   pthread_mutex_destroy(&blas->lock);
   free(blas);
 }
+
+size_t blas_version(const Blas *blas) { return blas->cublasLtGetVersion(); }
 
 static cublasStatus_t describe_matrix(const Blas *blas, cublasLtMatrixLayout_t *layout, const GemmMatrix *matrix,
                                       int64_t outer, int64_t inner) {
@@ -151,7 +154,7 @@ static cublasStatus_t query(const Blas *blas, const Descriptors *d, cublasLtMatm
 #undef PREFER
   status = status ? status
                   : blas->cublasLtMatmulAlgoGetHeuristic(blas->handle, d->operation, d->a, d->b, d->addend, d->result,
-                                                         preference, CANDIDATES, results, count);
+                                                         preference, GEMM_CANDIDATES, results, count);
   blas->cublasLtMatmulPreferenceDestroy(preference);
   return status;
 }
@@ -170,6 +173,7 @@ static GemmCall without_addresses(GemmCall call) {
   return call;
 }
 
+// A candidate that does not exist means the first.
 static cublasStatus_t choose(Blas *blas, const GemmCall *call, const Descriptors *descriptors, Choice *choice) {
   *choice = (Choice){.shape = without_addresses(*call), .refused = true};
   uint64_t hash = 0, words[sizeof(GemmCall) / sizeof hash];
@@ -182,13 +186,13 @@ static cublasStatus_t choose(Blas *blas, const GemmCall *call, const Descriptors
   if (!memcmp(&remembered->shape, words, sizeof words)) {
     *choice = *remembered;
   } else {
-    cublasLtMatmulHeuristicResult_t results[CANDIDATES];
+    cublasLtMatmulHeuristicResult_t results[GEMM_CANDIDATES];
     int count = 0;
     status = query(blas, descriptors, results, &count);
-    for (int i = 0; !status && i < count && choice->refused; i++) {
-      choice->refused = results[i].state || is_faulty(blas, &results[i].algo, call->inner);
-      choice->algorithm = results[i].algo;
-    }
+    for (int i = 0, usable = 0; !status && i < count; i++)
+      if (!results[i].state && !is_faulty(blas, &results[i].algo, call->inner) &&
+          (!usable++ || usable == call->candidate + 1))
+        *choice = (Choice){choice->shape, false, results[i].algo};
     if (!status || is_refusal(status))
       *remembered = *choice;
   }

@@ -1,4 +1,5 @@
 // Runs a program on a GPU. Calls may come from threads with no context, or another one, so each pushes ours.
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/backend.h"
@@ -19,6 +20,7 @@ typedef struct {
   CUcontext context;
   Blas *blas;
   bool overlaps_launches;
+  char gemm_provider[128];
   LoadedKernel kernels[];
 } Gpu;
 
@@ -62,6 +64,16 @@ static fp8c_status load_kernels(Gpu *gpu) {
   return status;
 }
 
+static fp8c_status open_blas(Gpu *gpu) {
+  char device[96];
+  RETURN_IF_FAILED(blas_open(&gpu->blas));
+  RETURN_IF_FAILED(DRIVER_CALL(&gpu->driver, cuDeviceGetName, device, sizeof device, gpu->driver.device));
+  snprintf(gpu->gemm_provider, sizeof gpu->gemm_provider, "%s, cuBLASLt %zu", device, blas_version(gpu->blas));
+  return FP8C_OK;
+}
+
+static const char *gpu_gemm_provider(void *state) { return ((Gpu *)state)->gemm_provider; }
+
 static fp8c_status gpu_open(const Program *program, int device, void **state) {
   Gpu *gpu = *state = calloc(1, sizeof *gpu + sizeof(LoadedKernel) * (size_t)program->kernel_count);
   if (!gpu)
@@ -73,7 +85,7 @@ static fp8c_status gpu_open(const Program *program, int device, void **state) {
   RETURN_IF_FAILED(gpu_enter(gpu));
   fp8c_status status = load_kernels(gpu);
   if (!status && program->gemm_kernel >= 0)
-    status = blas_open(&gpu->blas);
+    status = open_blas(gpu);
   gpu_leave(gpu);
   return status;
 }
@@ -108,6 +120,7 @@ static fp8c_status gpu_gemm(void *state, const GemmCall *call, void *workspace, 
 const Backend fp8c_cuda_backend = {.gemm_workspace_bytes = BLAS_WORKSPACE_BYTES,
                                    .open = gpu_open,
                                    .close = gpu_close,
+                                   .gemm_provider = gpu_gemm_provider,
                                    .enter = gpu_enter,
                                    .leave = gpu_leave,
                                    .launch = gpu_launch,

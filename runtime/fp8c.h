@@ -65,6 +65,7 @@ typedef struct {
   const char *kind; /* "kernel", "gemm" or "fill" */
   const char *name;
   double bytes_read, bytes_written, flops;
+  const char *gemm_key; /* What a tuning file calls this GEMM, or NULL. It lasts until before_launch returns. */
 } fp8c_launch;
 
 typedef struct {
@@ -80,6 +81,7 @@ typedef struct {
   /* For profilers; may be NULL. It is told of each launch, which is skipped if it returns 0. */
   int (*before_launch)(void *context, const fp8c_launch *launch);
   void *context;
+  int gemm_candidate; /* For tuning. If not 0, every GEMM takes this one of cuBLASLt's candidates, counting from 1. */
 } fp8c_call;
 
 typedef struct fp8c_model fp8c_model;

@@ -17,4 +17,5 @@ typedef struct {
   const float *scale_a, *scale_b; // NULL for 1.
   long long rows, columns, inner;
   int row_scales, fast_accum;
+  long long candidate; // Which of cuBLASLt's usable algorithms, counting from 0.
 } GemmCall;

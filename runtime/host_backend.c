@@ -65,7 +65,13 @@ static fp8c_status host_gemm(void *state, const GemmCall *call, void *workspace,
                   : host_launch(state, ((Host *)state)->program->gemm_kernel, 1, (void *[]){(void *)call}, stream);
 }
 
-const Backend fp8c_host_backend = {.checks_workspace = true,
+static const char *host_gemm_provider(void *state) {
+  (void)state;
+  return "cpu";
+}
+
+const Backend fp8c_host_backend = {.gemm_provider = host_gemm_provider,
+                                   .checks_workspace = true,
                                    .open = host_open,
                                    .close = host_close,
                                    .enter = host_enter,

@@ -5,6 +5,7 @@
 #include "runtime/arguments.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
+#include "runtime/tuning.h"
 
 enum { MOST_FALLBACK_BLOCKS = 1 << 16 };
 
@@ -108,19 +109,27 @@ static GemmMatrix matrix_of(const Run *run, const MatrixPlan *plan) {
   return (GemmMatrix){address_of(run, plan->buffer), size_of(run, plan->pitch), (int)plan->type, plan->transposed};
 }
 
+static GemmCall gemm_call(const Run *run, const GemmPlan *plan) {
+  return (GemmCall){.a = matrix_of(run, &plan->a),
+                    .b = matrix_of(run, &plan->b),
+                    .result = matrix_of(run, &plan->result),
+                    .bias = matrix_of(run, &plan->bias),
+                    .addend = matrix_of(run, &plan->addend),
+                    .scale_a = address_of(run, plan->scale_a),
+                    .scale_b = address_of(run, plan->scale_b),
+                    .rows = size_of(run, plan->rows),
+                    .columns = size_of(run, plan->columns),
+                    .inner = size_of(run, plan->inner),
+                    .row_scales = plan->row_scales,
+                    .fast_accum = plan->fast_accum};
+}
+
+static const char *gemm_provider(const Run *run) { return run->program->backend->gemm_provider(run->model->state); }
+
 static fp8c_status run_gemm(const Run *run, const GemmPlan *plan) {
-  GemmCall gemm = {.a = matrix_of(run, &plan->a),
-                   .b = matrix_of(run, &plan->b),
-                   .result = matrix_of(run, &plan->result),
-                   .bias = matrix_of(run, &plan->bias),
-                   .addend = matrix_of(run, &plan->addend),
-                   .scale_a = address_of(run, plan->scale_a),
-                   .scale_b = address_of(run, plan->scale_b),
-                   .rows = size_of(run, plan->rows),
-                   .columns = size_of(run, plan->columns),
-                   .inner = size_of(run, plan->inner),
-                   .row_scales = plan->row_scales,
-                   .fast_accum = plan->fast_accum};
+  GemmCall gemm = gemm_call(run, plan);
+  gemm.candidate = run->call->gemm_candidate > 0 ? run->call->gemm_candidate - 1
+                                                 : tuning_candidate(run->program->tunings, &gemm, gemm_provider(run));
   if (!gemm.rows || !gemm.columns)
     return FP8C_OK;
   if (gemm.inner) {
@@ -154,9 +163,12 @@ static bool observer_allows(const Run *run, const Launch *step) {
                         .name = step->name,
                         .bytes_read = sum_of(run, step->reads),
                         .bytes_written = sum_of(run, step->writes)};
-  if (step->gemm)
-    launch.flops = 2 * (double)size_of(run, step->gemm->rows) * (double)size_of(run, step->gemm->columns) *
-                   (double)size_of(run, step->gemm->inner);
+  char key[GEMM_KEY_BYTES];
+  if (step->gemm) {
+    GemmCall gemm = gemm_call(run, step->gemm);
+    launch.flops = 2 * (double)gemm.rows * (double)gemm.columns * (double)gemm.inner;
+    launch.gemm_key = tuning_key(&gemm, gemm_provider(run), key);
+  }
   return run->call->before_launch(run->call->context, &launch);
 }
 

@@ -76,6 +76,13 @@ typedef struct {
 } Header;
 
 typedef struct {
+  const char *gemm_key;
+  int candidate; // From 1.
+} Tuning;
+
+enum { GEMM_CANDIDATES = 8 };
+
+typedef struct {
   fp8c_descriptor descriptor; // First, so that it leads back to the program.
   const struct Backend *backend;
   int architectures[MAX_TARGETS]; // Of each kernel's cubins, such as 90; then zeros.
@@ -84,6 +91,7 @@ typedef struct {
   const Kernel *kernels;
   const Buffer *buffers;
   const Launch *launches;
+  const Tuning *tunings;                          // NULL, or ends with a NULL key.
   int slot_count, accumulator_slots, saved_slots; // Accumulators have the first slots, and saved values the last.
   int clear_kernel, gemm_kernel;                  // -1 if the model needs none.
 } Program;

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import tensors
-from harness import ROOT, SANITIZED, TARGETS, attempt, fp8c, has_gpu
+from harness import ROOT, SANITIZED, TARGETS, Model, attempt, fp8c, has_gpu
 from tensors import Tensor
 
 DOUBLE = "graph double(x: f32[M, 2]) {\n  y = x * 2\n  return y\n}\n"
@@ -208,3 +208,35 @@ def test_bench_lists_each_launch(target, folder):
     rows = [line.split() for line in fp8c("bench", folder / "model.so", "-DM=100").stdout.splitlines()[2:]]
     assert [(row[1], row[4]) for row in rows] == [("0.00", "fill"), ("0.30", "kernel"), ("0.30", "the")]
     assert all(float(row[0]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_tuning_is_stored_and_built_in(target, folder):
+    case = ROOT / "tests/reference/core/gemm_scalar_scales"
+    Model(case / "model.ir", target, folder)
+    for tokens in 16, 32, 16:
+        fp8c("tune", folder / f"{target}.so", f"-DM={tokens}", "-o", folder / "choices")
+    first, *lines = (folder / "choices").read_text().splitlines()
+    assert [line[2:].split(", on ")[0] for line in lines] == [
+        f"e4m3 x e4m3 -> bf16, mnk {m} 96 256, fast" for m in (16, 32)
+    ]
+    tokens = len(tensors.load(case / "in0.safetensors")["a"].stored)
+    (folder / "choices").write_text(f"{first}\n2{lines[0][1:].replace('mnk 16', f'mnk {tokens}')}\n")
+    flags = [f"--tuning={folder / 'choices'}"]
+    assert f"mnk {tokens} 96 256" in fp8c(case / "model.ir", *flags, "--emit=c").stdout
+    got = Model(case / "model.ir", target, folder, flags)(case / "in0.safetensors")
+    tensors.assert_meets("y", got["y"], tensors.load(case / "want0.safetensors")["y"], {"db": 45})
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("", "not a tuning file"),
+        ("fp8c tuning 2", "newer fp8c"),
+        ('fp8c tuning 1\n1 "', "expected a"),
+        ("fp8c tuning 1\n9 k", "from 1 to 8"),
+    ],
+)
+def test_bad_tuning_file(text, cause, folder):
+    (folder / "choices").write_text(text)
+    assert cause in refusal(folder, "model.ir", "--tuning=choices", "--emit=c", program=[SANITIZED])

@@ -156,7 +156,7 @@ def measure(workload: Workload, model: Library) -> tuple[dict[str, float], float
 
     torch.compiler.reset()
     tuning: dict[str, Any] = {"max_autotune": True, "coordinate_descent_tuning": True}
-    steps = {"fp8c": lambda i: model(x=xs[i], scale=scale), "eager": step(workload.forms[0])}
+    steps = {"fp8c": lambda i: tuple(model({"x": xs[i], "scale": scale}).values()), "eager": step(workload.forms[0])}
     steps["compiled"] = step(torch.compile(workload.forms[0], dynamic=False))
     for number, form in enumerate(workload.forms):
         steps[f"tuned {number}"] = step(torch.compile(form, dynamic=False, options=tuning))

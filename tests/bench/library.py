@@ -8,8 +8,8 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uin
 import torch
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
-OUTPUT = 1
-FORWARD = 1
+OUTPUT, INPUT_GRADIENT, STATE = 1, 3, 5
+FORWARD, BACKWARD = 1, 2
 
 
 class Extent(ctypes.Structure):
@@ -45,6 +45,7 @@ class Call(ctypes.Structure):
         ("stream", c_void_p),
         ("before_launch", c_void_p),
         ("context", c_void_p),
+        ("gemm_candidate", c_int),
     )
 
 
@@ -83,6 +84,8 @@ class Library:
         self.check(descriptor.open(ctypes.byref(descriptor), torch.cuda.current_device(), self.model))
         self.check(descriptor.sizes(ctypes.byref(descriptor), self.dimensions, self.sizes))
         self.workspace = torch.empty(self.sizes.workspace_bytes, dtype=torch.uint8, device="cuda")
+        self.saved = torch.empty(self.sizes.saved_bytes, dtype=torch.uint8, device="cuda")
+        self.state = {info.name.decode(): self.allocate(info).zero_() for info in self.infos if info.role == STATE}
 
     def check(self, status: int) -> None:
         if status:
@@ -95,11 +98,18 @@ class Library:
                 shape[axis] *= size ** (info.shape[axis].powers >> 4 * i & 15)
         return torch.empty(shape, dtype=DTYPES[info.type], device="cuda")
 
-    def __call__(self, **inputs: torch.Tensor) -> list[torch.Tensor]:
-        tensors = [self.allocate(info) if info.role == OUTPUT else inputs[info.name.decode()] for info in self.infos]
-        addresses = (c_void_p * len(tensors))(*(tensor.data_ptr() for tensor in tensors))
+    def __call__(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Forward, and then backward if the model has one."""
+        results = {
+            info.name.decode(): self.allocate(info) for info in self.infos if info.role in (OUTPUT, INPUT_GRADIENT)
+        }
+        tensors = {**inputs, **self.state, **results}
+        addresses = (c_void_p * len(self.infos))(*(tensors[info.name.decode()].data_ptr() for info in self.infos))
         call = Call(ctypes.sizeof(Call), FORWARD, self.dimensions, addresses)
         call.workspace, call.workspace_bytes = self.workspace.data_ptr(), self.workspace.numel()
+        call.saved, call.saved_bytes = self.saved.data_ptr(), self.saved.numel()
         call.stream = torch.cuda.current_stream().cuda_stream
-        self.check(self.descriptor.call(self.model, call))
-        return [tensor for tensor, info in zip(tensors, self.infos, strict=True) if info.role == OUTPUT]
+        for call.entry in FORWARD, BACKWARD:
+            if self.descriptor.entries >> call.entry & 1:
+                self.check(self.descriptor.call(self.model, call))
+        return results

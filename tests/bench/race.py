@@ -15,7 +15,8 @@ def record(step: Step, sets: int) -> tuple[torch.cuda.CUDAGraph, list[object]]:
     for index in range(sets):
         step(index)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    stream = torch.cuda.current_stream()
+    with torch.cuda.graph(graph, stream=None if stream == torch.cuda.default_stream() else stream):
         results = [step(index) for index in range(sets)]
     return graph, results
 
