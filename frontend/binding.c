@@ -109,6 +109,17 @@ static bool are_inseparable(const fp8c_descriptor *descriptor, int a, int b) {
   return a != b;
 }
 
+// Beside a factor of 0, any value gives the same shapes.
+static bool changes_no_shape(const Binding *binding, int dimension) {
+  bool changes = false;
+  for (int i = 0; i < binding->descriptor->tensor_count; i++)
+    for (int axis = 0; axis < binding->descriptor->tensors[i]->rank; axis++) {
+      fp8c_extent extent = binding->descriptor->tensors[i]->shape[axis];
+      changes |= dim_power(dim_of(extent), dimension) && extent_evaluate(extent, binding->dimensions);
+    }
+  return !changes;
+}
+
 static bool solve_dimensions(Context *context, Binding *binding, const StoredTensor *const *stored) {
   const fp8c_descriptor *descriptor = binding->descriptor;
   for (int i = 0; i < descriptor->dimension_count; i++) {
@@ -119,7 +130,9 @@ static bool solve_dimensions(Context *context, Binding *binding, const StoredTen
         binding->dimensions[i] = 1;
   }
   for (int i = 0; i < descriptor->dimension_count; i++)
-    if (binding->dimensions[i] == UNKNOWN)
+    if (binding->dimensions[i] == UNKNOWN && changes_no_shape(binding, i))
+      binding->dimensions[i] = 0;
+    else if (binding->dimensions[i] == UNKNOWN)
       return fail(context, "the inputs' shapes do not tell %1$s; give it with -D %1$s=SIZE",
                   descriptor->dimension_names[i]);
   return true;

@@ -138,7 +138,8 @@ static Value inline_function(Scope *inner, Value *arguments) {
                                       : evaluate_all(inner, &function->results);
 }
 
-// Equal calls get the same mark, so that they stay one computation.
+// Equal calls of a library func share a mark, and so a gradient. Others do not: a recipe quantises its gradient, so
+// that of a sum is not the sum of the gradients.
 static Value mark_call(const Site *site, Call call, Value result) {
   Elaborator *elaborator = site->scope->elaborator;
   Arena *arena = site->graph->arena;
@@ -152,7 +153,8 @@ static Value mark_call(const Site *site, Call call, Value result) {
   text_print(&key, "%p %d", (const void *)call.function, result.node->id);
   for (const Value *argument = call.arguments; argument < call.arguments + call.function->parameters.count; argument++)
     text_print(&key, " %d %s", argument->node ? argument->node->id : -1, value_text(site->graph, argument));
-  Node *mark = table_find(&elaborator->call_results, key.data);
+  bool shares = call.function->kind == DEFINITION_FUNC && !is_users(call.function->name.where);
+  Node *mark = shares ? table_find(&elaborator->call_results, key.data) : NULL;
   if (!mark) {
     mark = graph_intern(site->graph, &(Node){.op = OP_CALL,
                                              .dtype = result.node->dtype,

@@ -22,7 +22,7 @@ static void copy_identity(Node *to, const Node *from) {
   memcpy(&to->attributes, &from->attributes, offsetof(Attributes, fast_accum) + sizeof(bool));
 }
 
-static bool is_magnitude(const Node *node) {
+bool node_is_magnitude(const Node *node) {
   while (node->op == OP_TRANSPOSE || node->op == OP_RESHAPE || node->op == OP_CALL)
     node = node->operands[0];
   return node->op == OP_ABS || node->amax;
@@ -37,7 +37,7 @@ Node *graph_intern(Graph *graph, const Node *prototype) {
   node = memcpy(NEW(graph->arena, Node), &key, sizeof key);
   node->id = graph->nodes.count;
   PUSH(graph->arena, graph->nodes, node);
-  node->amax = node->op == OP_MAX && is_magnitude(node->operands[0]);
+  node->amax = node->op == OP_MAX && node_is_magnitude(node->operands[0]);
   node->where = prototype->where;
   node->name = prototype->name;
   table_put_bytes(&graph->interned, graph->arena, node, IDENTITY_BYTES, node);

@@ -97,6 +97,8 @@ OpClass node_class(const Node *node);
 bool node_is_literal(const Node *node);
 // Whether it has its operand's elements in the same order: a reshape, or a transpose with an axis of size 1.
 bool node_is_reshape(const Node *node);
+// An abs or an amax, or a view of one.
+bool node_is_magnitude(const Node *node);
 bool node_same_type(const Node *a, const Node *b);
 Dim node_elements(const Node *node);
 float node_fold_identity(const Node *node);

@@ -61,7 +61,7 @@ static bool check_gate(const Site *site, Node *node, const Value *argument) {
   const Node *x = node->operands[0], *gate = node->operands[node->operand_count++] = expect_tensor(site, argument);
   if (gate && (gate->dtype != DTYPE_BOOL || gate->shape.rank))
     return site_fail(site, argument, "only_if must be one comparison, not %s", TYPE(gate));
-  bool whole_amax = node->op == OP_MAX && x->op == OP_ABS && node->attributes.axes + 1 == 1U << x->shape.rank;
+  bool whole_amax = node->op == OP_MAX && node_is_magnitude(x) && node->attributes.axes + 1 == 1U << x->shape.rank;
   return gate && (whole_amax || site_fail(site, argument, "only_if works only in max(abs(x)) over all axes"));
 }
 

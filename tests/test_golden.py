@@ -1,4 +1,7 @@
-"""Each golden/**/NAME.ir lists commands as `# fp8c FLAGS`; NAME.out holds what they print. `make golden` rewrites those."""
+"""Each golden/**/NAME.ir lists commands as `# fp8c FLAGS`; NAME.out holds what they print.
+
+`make golden` rewrites those.
+"""
 
 import re
 import shlex

@@ -96,6 +96,7 @@ def gradient_at(expression, x, folder, dtype="f32", definitions=""):
     "expression, x, gradient",
     [
         ("max(x)", [2, 1, 2], [0.5, 0, 0.5]),
+        ("max(x)", [1, np.nan], [0, 1]),
         ("minimum(x, 1)", [0, 1, 2], [1, 0.5, 0]),
         ("relu(x) + abs(x)", [0, 1], [0, 2]),
         ("clamp(x, 0, 1)", [-1, 0, 1, 2], [0, 1, 1, 0]),

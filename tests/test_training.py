@@ -56,6 +56,16 @@ def test_without_train_each_call_pushes(target, tmp_path):
     }
 
 
+def test_equal_linears_each_quantise_their_own_gradient(tmp_path):
+    source = tmp_path / "twice.ir"
+    source.write_text("graph g(x: f32[2, 1], w: f32[1, 1]) {\n y = linear(x, w)\n z = linear(x, w)\n return y, z\n}")
+    values = {"x": [[1], [1]], "w": [[1]], "y.grad": [[2**40], [0]], "z.grad": [[0], [1]]}
+    results = Model(source, "eval", tmp_path, ["--train", "--recipe=tensorwise"])(
+        {name: tensors.Tensor.near("f32", value) for name, value in values.items()}
+    )
+    assert results["x.grad"].values.ravel() == pytest.approx([2**40, 1])
+
+
 def test_two_linears_of_one_tensor_share_its_history(tmp_path):
     printed = fp8c(ROOT / "examples/ffn.ir", "-DD=32", "-DH=32", "--recipe=delayed", "--emit=ir").stdout
     assert re.findall(r"state (\S+input_amax)", printed) == ["w1.input_amax", "w2.input_amax"]

@@ -4,7 +4,6 @@ python tests/bench/kernels.py     (needs a GPU, PyTorch and build/fp8c)
 """
 
 import math
-import os
 import pathlib
 import re
 import statistics
@@ -15,13 +14,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from cases import FP8C, ROOT, print_heading, print_row
 from library import Library
 from race import Step, race, streaming_bytes_per_microsecond
+from torch import Tensor
 
-ROOT = pathlib.Path(__file__).parents[2]
-FP8C = os.environ.get("FP8C", str(ROOT / "build/fp8c"))
 ROTATED_BYTES = 400e6
-Tensor = torch.Tensor
 Form = Callable[[Tensor, Tensor], tuple[Tensor, ...]]
 
 
@@ -160,7 +158,7 @@ def measure(workload: Workload, model: Library) -> tuple[dict[str, float], float
     steps["compiled"] = step(torch.compile(workload.forms[0], dynamic=False))
     for number, form in enumerate(workload.forms):
         steps[f"tuned {number}"] = step(torch.compile(form, dynamic=False, options=tuning))
-    times, results = race(steps, sets)
+    times, results, _ = race(steps, sets)
     times["tuned"] = min(time for name, time in times.items() if name.startswith("tuned"))
     ours, theirs = (agreement(results[name], results["eager"]) for name in ("fp8c", "compiled"))
     if ours < workload.least_agreement:
@@ -170,11 +168,9 @@ def measure(workload: Workload, model: Library) -> tuple[dict[str, float], float
 
 def main() -> None:
     bandwidth = streaming_bytes_per_microsecond()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, streaming at {bandwidth / 1e6:.2f} TB/s\n")
-    print(
-        "| Workload | Shape | Eager | torch.compile | Autotuned | fp8c | Floor | Of floor | Same bits: fp8c, torch.compile |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
+    title = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, streaming at {bandwidth / 1e6:.2f} TB/s"
+    times_columns = "Eager", "torch.compile", "Autotuned", "fp8c", "Floor"
+    print_heading(title, "Workload", "Shape", *times_columns, "Of floor", "Same bits: fp8c, torch.compile")
     fused = []
     with tempfile.TemporaryDirectory() as folder:
         for number, workload in enumerate(workloads()):
@@ -183,13 +179,12 @@ def main() -> None:
             cells = [workload.title, " x ".join(map(str, workload.shape.values()))]
             cells += [f"{times[name]:.1f}" for name in ("eager", "compiled", "tuned", "fp8c")]
             cells += [f"{floor:.1f}", f"{floor / times['fp8c']:.0%}", f"{ours:.3%}, {theirs:.3%}"]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            print_row(*cells)
             fused += [times] if workload.fused else []
     for peer in "compiled", "tuned":
         ratios = [times[peer] / times["fp8c"] for times in fused]
-        print(
-            f"\nFused rows, {peer} over fp8c: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nFused rows, {peer} over fp8c: geometric mean {mean:.2f}, least {min(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import ctypes
 import pathlib
 from collections.abc import Mapping
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
 
 import torch
 
@@ -32,6 +33,13 @@ class Sizes(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("workspace_bytes", c_size_t), ("saved_bytes", c_size_t))
 
 
+class Launch(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("index", c_int), ("kind", c_char_p))
+
+
+Observer = CFUNCTYPE(c_int, c_void_p, POINTER(Launch))
+
+
 class Call(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -43,7 +51,7 @@ class Call(ctypes.Structure):
         ("saved", c_void_p),
         ("saved_bytes", c_size_t),
         ("stream", c_void_p),
-        ("before_launch", c_void_p),
+        ("before_launch", Observer),
         ("context", c_void_p),
         ("gemm_candidate", c_int),
     )
@@ -80,6 +88,7 @@ class Library:
         names = descriptor.dimension_names[: descriptor.dimension_count]
         self.dimensions = (c_int64 * len(names))(*(dimensions[name.decode()] for name in names))
         self.model = c_void_p()
+        self.only_gemms = False  # Skips the kernels, and leaves the GEMMs on what an earlier call made.
         self.sizes = Sizes(ctypes.sizeof(Sizes))
         self.check(descriptor.open(ctypes.byref(descriptor), torch.cuda.current_device(), self.model))
         self.check(descriptor.sizes(ctypes.byref(descriptor), self.dimensions, self.sizes))
@@ -98,8 +107,7 @@ class Library:
                 shape[axis] *= size ** (info.shape[axis].powers >> 4 * i & 15)
         return torch.empty(shape, dtype=DTYPES[info.type], device="cuda")
 
-    def __call__(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """Forward, and then backward if the model has one."""
+    def prepare(self, inputs: Mapping[str, torch.Tensor]) -> tuple[Call, dict[str, torch.Tensor]]:
         results = {
             info.name.decode(): self.allocate(info) for info in self.infos if info.role in (OUTPUT, INPUT_GRADIENT)
         }
@@ -109,7 +117,30 @@ class Library:
         call.workspace, call.workspace_bytes = self.workspace.data_ptr(), self.workspace.numel()
         call.saved, call.saved_bytes = self.saved.data_ptr(), self.saved.numel()
         call.stream = torch.cuda.current_stream().cuda_stream
-        for call.entry in FORWARD, BACKWARD:
-            if self.descriptor.entries >> call.entry & 1:
+        if self.only_gemms:
+            call.before_launch = Observer(lambda _, launch: launch.contents.kind == b"gemm")
+        return call, results
+
+    def step(self, call: Call) -> None:
+        """Forward, and then backward if the model has one."""
+        for entry in FORWARD, BACKWARD:
+            if self.descriptor.entries >> entry & 1:
+                call.entry = entry
                 self.check(self.descriptor.call(self.model, call))
+
+    def count_launches(self, call: Call) -> int:
+        seen: list[int] = []
+
+        def observe(_: int, launch: Any) -> int:
+            seen.append(launch.contents.index)
+            return 1
+
+        call.before_launch = Observer(observe)
+        self.step(call)
+        call.before_launch = Observer()
+        return len(seen)
+
+    def __call__(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        call, results = self.prepare(inputs)
+        self.step(call)
         return results

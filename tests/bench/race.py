@@ -2,11 +2,11 @@
 
 import statistics
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import torch
 
 Step = Callable[[int], object]
-ROUNDS = 11
 REPLAYS = 3
 
 
@@ -32,16 +32,25 @@ def replay_microseconds(graph: torch.cuda.CUDAGraph) -> float:
     return float(1000 * start.elapsed_time(end) / REPLAYS)
 
 
-def race(steps: Mapping[str, Step], sets: int) -> tuple[dict[str, float], dict[str, list[object]]]:
-    """Each candidate's median microseconds a step, and what its timed replays produced."""
+class Outcome(NamedTuple):
+    microseconds: dict[str, float]  # The median for one step.
+    results: dict[str, list[object]]  # What the timed replays produced.
+    spreads: dict[str, float]  # The interquartile range, over the median.
+
+
+def race(steps: Mapping[str, Step], sets: int, rounds: int = 11) -> Outcome:
     recorded = {name: record(step, sets) for name, step in steps.items()}
-    rounds = [{name: replay_microseconds(graph) / sets for name, (graph, _) in recorded.items()} for _ in range(ROUNDS)]
-    medians = {name: statistics.median(times[name] for times in rounds) for name in steps}
-    return medians, {name: results for name, (_, results) in recorded.items()}
+    laps = [{name: replay_microseconds(graph) / sets for name, (graph, _) in recorded.items()} for _ in range(rounds)]
+    quartiles = {name: statistics.quantiles(lap[name] for lap in laps) for name in steps}
+    return Outcome(
+        {name: median for name, (_, median, _) in quartiles.items()},
+        {name: results for name, (_, results) in recorded.items()},
+        {name: (high - low) / median for name, (low, median, high) in quartiles.items()},
+    )
 
 
 def streaming_bytes_per_microsecond() -> float:
     """A captured copy_ would become a slower memcpy node, so this negates."""
     source, target = torch.randn(2, 1 << 28, device="cuda")
-    times, _ = race({"stream": lambda _: torch.neg(source, out=target)}, 1)
+    times = race({"stream": lambda _: torch.neg(source, out=target)}, 1).microseconds
     return float(2 * source.nbytes / times["stream"])
