@@ -75,12 +75,14 @@ static Value tensor_cores_take(const Site *site, const Value *arguments) {
 }
 
 // A result of few tiles leaves most of the GPU idle unless K is split. An open K is a token count, and likely long.
+// The limits follow the measurement in docs/performance.md.
 static Value wants_split_k(const Site *site, const Value *arguments) {
-  enum { TILE = 128, FEW_TILES = 64, LONG_INNER = 4096 };
+  enum { TILE = 128, FEW_TILES = 64, SHORTEST_INNER = 1024, INNER_PER_TILE = 32 };
   TENSORS(pair, 2);
   Dim rows = shape_rows(&pair[0]->shape), columns = shape_rows(&pair[1]->shape);
   double tiles = ceil(dim_estimate(rows) / TILE) * ceil(dim_estimate(columns) / TILE);
-  return value_bool(tiles <= FEW_TILES && dim_estimate(shape_columns(&pair[0]->shape)) >= LONG_INNER);
+  return value_bool(tiles <= FEW_TILES &&
+                    dim_estimate(shape_columns(&pair[0]->shape)) >= MAX(SHORTEST_INNER, INNER_PER_TILE * tiles));
 }
 
 typedef struct {
