@@ -13,7 +13,7 @@ enum { MOST_WORKERS = 16 };
 
 typedef struct {
   Jit jit;
-  JitJob *jobs;
+  JitJob *jobs, **longest_first;
   int count;
   atomic_int next;
   _Atomic(char *) first_error;
@@ -22,7 +22,7 @@ typedef struct {
 static void *work(void *opaque_queue) {
   Queue *queue = opaque_queue;
   for (int i; !atomic_load(&queue->first_error) && (i = atomic_fetch_add(&queue->next, 1)) < queue->count;)
-    if (jit_compile(&queue->jit, &queue->jobs[i])) {
+    if (jit_compile(&queue->jit, queue->longest_first[i])) {
       char *none = NULL, *error = strdup(runtime_error());
       if (!atomic_compare_exchange_strong(&queue->first_error, &none, error))
         free(error);
@@ -30,8 +30,14 @@ static void *work(void *opaque_queue) {
   return NULL;
 }
 
+static int by_falling_length(const void *left, const void *right) {
+  size_t a = strlen((*(JitJob *const *)left)->source), b = strlen((*(JitJob *const *)right)->source);
+  return (a < b) - (a > b);
+}
+
 // This thread works too, so it does not matter if others cannot start.
 static void drain(Queue *queue) {
+  qsort(queue->longest_first, (size_t)queue->count, sizeof(JitJob *), by_falling_length);
   cpu_set_t cores;
   int wanted = sched_getaffinity(0, sizeof cores, &cores) ? 1 : MIN(CPU_COUNT(&cores), MIN(queue->count, MOST_WORKERS));
   pthread_t helpers[MOST_WORKERS];
@@ -58,7 +64,9 @@ bool cubins_compile(const Plan *plan, const Targets *targets, bool wants_ptx, Co
   if (jit_open(&queue.jit, device_headers, device_header_count))
     return fail(context, "%s", runtime_error());
   queue.jobs = NEW_ARRAY(arena, JitJob, queue.count);
+  queue.longest_first = NEW_ARRAY(arena, JitJob *, queue.count);
   for (int i = 0; i < queue.count; i++) {
+    queue.longest_first[i] = &queue.jobs[i];
     const PlannedKernel *kernel = &plan->kernels.items[i / targets->count];
     queue.jobs[i] = (JitJob){.name = kernel->name,
                              .source = kernel->source,

@@ -219,13 +219,14 @@ static int *count_uses(Arena *arena, const Body *body) {
 static const char *block_declaration(const Emitter *emitter) {
   const Body *body = emitter->spec->body;
   const Geometry *g = &emitter->spec->geometry;
-  const char *direction = g->backwards ? ", BACKWARDS" : "";
+  const char *direction = g->backwards ? ", BACKWARDS" : "", *ragged = g->ragged ? ", RAGGED" : "";
   if (body->layout == LAYOUT_FLAT)
-    return FORMAT("Flat<%d, %d> block(%s%s);\n", g->across, g->chunks,
+    return FORMAT("Flat<%d, %d%s> block(%s%s);\n", g->across, g->chunks, ragged,
                   emitter_dim(emitter, domain_elements(body->domain, SPAN_FULL)), direction);
   bool rows = body->layout == LAYOUT_ROWS;
   return FORMAT("%s<%d, %d, %d%s> block(%s, %s%s);\n", rows ? "Rows" : "Tiles", g->across, g->down,
-                rows ? g->chunks : g->rows, g->staging_bytes ? FORMAT(", %d", g->staging_bytes) : "",
+                rows ? g->chunks : g->rows,
+                g->staging_bytes || g->ragged ? FORMAT(", %d%s", g->staging_bytes, ragged) : "",
                 emitter_dim(emitter, body->domain.rows), emitter_dim(emitter, body->domain.columns), direction);
 }
 

@@ -115,10 +115,26 @@ static void limit_grid(const Body *body, Geometry *geometry) {
     geometry->row_blocks.most = divide_up(blocks, blocks_across);
 }
 
+static bool is_misaligned(Access access) {
+  return access.span & SPAN_COLUMN && (access.width.factor | access.offset) % CHUNK;
+}
+
+static bool is_ragged(const Body *body) {
+  if (body->layout == LAYOUT_FLAT)
+    return domain_elements(body->domain, SPAN_FULL).factor % CHUNK;
+  bool ragged = body->domain.columns.factor % CHUNK;
+  EACH (term, body->terms)
+    ragged |= (*term)->kind == TERM_LOAD && is_misaligned((*term)->access);
+  EACH (write, body->writes)
+    ragged |= is_misaligned(write->access);
+  return ragged;
+}
+
 Geometry geometry_choose(const Body *body) {
   Geometry geometry = body->layout == LAYOUT_FLAT   ? flat_geometry(body)
                       : body->layout == LAYOUT_ROWS ? rows_geometry(body)
                                                     : tiles_geometry(body);
+  geometry.ragged = is_ragged(body);
   bool folds_columns = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
   if (body->gate || (folds_columns && body->layout == LAYOUT_ROWS))
     limit_grid(body, &geometry);

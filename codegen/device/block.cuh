@@ -28,9 +28,14 @@ template <class V, int COUNT> struct PerRow {
   DEVICE const V &operator[](int row) const { return rows[row]; }
 };
 
-template <int Across, int Down, int Rows, int Chunks, int StagingBytes> struct Block {
+// A kernel is RAGGED if some chunk may be cut short or misaligned. Otherwise the code for that is left out early, which
+// shortens compiling a good deal.
+constexpr bool RAGGED = true;
+
+template <int Across, int Down, int Rows, int Chunks, int StagingBytes, bool Ragged> struct Block {
   static constexpr int ACROSS = Across, DOWN = Down, ROWS = Rows, CHUNKS = Chunks, STAGING_BYTES = StagingBytes;
   static constexpr int THREADS = ACROSS * DOWN, LANES = CHUNKS * CHUNK, WIDTH = ACROSS * LANES, HEIGHT = DOWN * ROWS;
+  static constexpr bool IS_RAGGED = Ragged;
   static_assert(THREADS % WARP == 0 && WIDTH % PADDING == 0);
 
   const Index rows, columns;
@@ -67,26 +72,19 @@ template <int Across, int Down, int Rows, int Chunks, int StagingBytes> struct B
         UNROLL
         for (int word = 0; word < WORDS; word += AT_ONCE)
           load_words<AT_ONCE>((const unsigned *)(data + first) + word, values.words + chunk * WORDS + word);
-      } else if (wanted && (!aligned || columns % CHUNK)) {
+      } else if constexpr (Ragged) {
         UNROLL
         for (int i = 0; i < CHUNK; i++)
-          if (has_lane(chunk * CHUNK + i))
+          if (wanted && (!aligned || columns % CHUNK) && has_lane(chunk * CHUNK + i))
             values.put(chunk * CHUNK + i, data[first + i].bits);
       }
     }
     return values;
   }
 
-  // Columns from the domain's edge up to `end` become zero.
-  template <class T> DEVICE void store_line(T *data, Index start, bool aligned, Index end, Vec<T, LANES> values) const {
+  template <class T>
+  DEVICE void store_line(T *data, Index start, bool aligned, Index end, const Vec<T, LANES> &values) const {
     constexpr int WORDS = CHUNK * sizeof(T) / 4, AT_ONCE = WORDS < 4 ? WORDS : 4;
-    if (end != columns) {
-      Vec<T, LANES> inside;
-      UNROLL
-      for (int i = 0; i < LANES; i++)
-        inside.put(i, has_lane(i) ? values.code(i) : 0);
-      values = inside;
-    }
     UNROLL
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
       Index column = column_at(chunk);
@@ -94,10 +92,10 @@ template <int Across, int Down, int Rows, int Chunks, int StagingBytes> struct B
         UNROLL
         for (int word = 0; word < WORDS; word += AT_ONCE)
           store_words<AT_ONCE>((unsigned *)(data + start + column) + word, values.words + chunk * WORDS + word);
-      } else if (!aligned || end % CHUNK) {
+      } else if constexpr (Ragged) {
         UNROLL
         for (int i = 0; i < CHUNK; i++)
-          if (column + i < end)
+          if ((!aligned || end % CHUNK) && column + i < end)
             data[start + column + i].bits = values.code(chunk * CHUNK + i);
       }
     }
@@ -144,8 +142,12 @@ template <int Across, int Down, int Rows, int Chunks, int StagingBytes> struct B
   }
 
   template <class T, class V> DEVICE void store_padded(int row, const V &values, T *data) const {
+    Vec<T, LANES> all = packed<T, LANES>(values), inside;
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+      inside.put(i, has_lane(i) ? all.code(i) : 0);
     if (has_row(row))
-      store_line(data, row_at(row) * padded(columns), true, padded(columns), packed<T, LANES>(values));
+      store_line(data, row_at(row) * padded(columns), true, padded(columns), inside);
   }
 
   template <class T, class V> DEVICE void store_per_row(int row, const V &value, T *data) const {
@@ -167,7 +169,7 @@ template <int Across, int Down, int Rows, int Chunks, int StagingBytes> struct B
 // The three layouts differ only in where a block lies. There is always a block, even for no elements.
 // In a kernel with a limited grid, each block takes many places in turn: `advance` moves it to the next.
 
-template <int THREADS, int CHUNKS> struct Flat : Block<THREADS, 1, 1, CHUNKS, 0> {
+template <int THREADS, int CHUNKS, bool Ragged = false> struct Flat : Block<THREADS, 1, 1, CHUNKS, 0, Ragged> {
   DEVICE Flat(Index elements, Direction direction = FORWARDS) : Flat::Block(1, elements) {
     this->column_block = this->place(direction);
   }
@@ -175,8 +177,8 @@ template <int THREADS, int CHUNKS> struct Flat : Block<THREADS, 1, 1, CHUNKS, 0>
   DEVICE bool advance() { return Index(this->column_block += block_count()) * this->WIDTH < this->columns; }
 };
 
-template <int ACROSS, int DOWN, int CHUNKS, int STAGING_BYTES = 0>
-struct Rows : Block<ACROSS, DOWN, 1, CHUNKS, STAGING_BYTES> {
+template <int ACROSS, int DOWN, int CHUNKS, int STAGING_BYTES = 0, bool Ragged = false>
+struct Rows : Block<ACROSS, DOWN, 1, CHUNKS, STAGING_BYTES, Ragged> {
   DEVICE Rows(Index rows, Index columns, Direction direction = FORWARDS) : Rows::Block(rows, columns) {
     this->row_block = this->place(direction);
     this->top = Index(this->row_block) * DOWN;
@@ -185,8 +187,8 @@ struct Rows : Block<ACROSS, DOWN, 1, CHUNKS, STAGING_BYTES> {
   DEVICE bool advance() { return (this->top += Index(block_count()) * DOWN) < this->rows; }
 };
 
-template <int ACROSS, int DOWN, int ROWS, int STAGING_BYTES = 0>
-struct Tiles : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES> {
+template <int ACROSS, int DOWN, int ROWS, int STAGING_BYTES = 0, bool Ragged = false>
+struct Tiles : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, Ragged> {
   DEVICE Tiles(Index rows, Index columns, Direction direction = FORWARDS) : Tiles::Block(rows, columns) {
     this->row_block = this->place(direction) / column_blocks();
     this->column_block = this->place(direction) % column_blocks();

@@ -11,7 +11,9 @@ template <class Fold, class B, class V> DEVICE float fold_lanes(const B &block, 
   float partial[B::CHUNKS];
   UNROLL
   for (int i = 0; i < B::LANES; i++) {
-    float value = block.columns % CHUNK == 0 || block.has_lane(i) ? lane(values, i) : Fold::identity();
+    float value = lane(values, i);
+    if constexpr (B::IS_RAGGED)
+      value = block.has_lane(i) ? value : Fold::identity();
     partial[i / CHUNK] = i % CHUNK ? Fold::combine(partial[i / CHUNK], value) : value;
   }
   float total = Fold::identity();
@@ -151,6 +153,7 @@ template <class Fold, class B> struct ColumnTotals {
       for (int i = 0; i < CHUNK; i++)
         staged[thread_index() * CHUNK + i] = values[chunk * CHUNK + i];
       sync_block();
+      NO_UNROLL
       for (int i = thread_index(); i < SPAN; i += B::THREADS) {
         float total = staged[i];
         UNROLL

@@ -4,9 +4,11 @@
 #ifdef __CUDACC__
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 #else
 #define DEVICE inline
 #define UNROLL
+#define NO_UNROLL
 #endif
 
 #undef INFINITY

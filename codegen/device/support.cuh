@@ -36,6 +36,7 @@ DEVICE void plain_gemm(const GemmCall &call) {
        i += Index(block_count()) * SUPPORT_THREADS) {
     Index row = i / call.columns, column = i % call.columns, at = row * call.result.pitch + column;
     float sum = 0;
+    NO_UNROLL
     for (Index k = 0; k < call.inner; k++)
       sum += matrix_element(call.a, row, k) * matrix_element(call.b, column, k);
     sum *= call.scale_a && call.inner ? call.scale_a[call.row_scales ? row : 0] : 1.0F;

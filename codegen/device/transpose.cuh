@@ -70,6 +70,7 @@ template <class T, class B> struct Transposed {
   }
 
   static DEVICE void copy_unaligned(T *to, const T *from, int count) {
+    NO_UNROLL
     for (int i = 0; i < count; i++)
       to[i] = from[i];
   }

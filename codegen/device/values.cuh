@@ -31,6 +31,8 @@ template <class A> constexpr bool same_type<A, A> = true;
 DEVICE float lane(float literal, int) { return literal; }
 template <class T, int N> DEVICE float lane(const Vec<T, N> &values, int i) { return decode(T{}, values.code(i)); }
 
+template <int N> DEVICE float lane(const Vec<f32, N> &values, int i) { return as_float(values.words[N == 1 ? 0 : i]); }
+
 template <float (*meaning)(float, float, float), class A, class B = float, class C = float>
 DEVICE auto map(const A &a, const B &b = 0.0F, const C &c = 0.0F) {
   constexpr int N = lanes_of<A> != 1 ? lanes_of<A> : lanes_of<B> != 1 ? lanes_of<B> : lanes_of<C>;
@@ -81,6 +83,8 @@ constexpr bool UNSATURATED = false;
 
 template <class T, bool SATURATE = true, class V> DEVICE auto to(const V &values) {
   constexpr int N = lanes_of<V>;
+  if constexpr (same_type<V, Vec<f32, N>> && same_type<T, f32>)
+    return values;
   Vec<T, N> result;
   UNROLL
   for (int i = 0; i < N; i++) {
