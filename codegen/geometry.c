@@ -14,7 +14,7 @@ enum {
 
 Size size_of_dim(Dim dim) { return (Size){.extent = {dim.factor, dim.powers}}; }
 
-static Size blocks_for(Dim extent, int per_block) {
+Size blocks_for(Dim extent, int per_block) {
   Size size = size_of_dim(extent);
   size.divisor = per_block;
   size.least = 1;

@@ -16,3 +16,5 @@ typedef struct {
 
 Geometry geometry_choose(const Body *body);
 Size size_of_dim(Dim dim);
+// At least one, even for no elements.
+Size blocks_for(Dim extent, int per_block);

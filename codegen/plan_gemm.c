@@ -1,10 +1,6 @@
 #include "codegen/planner.h"
 #include "runtime/gemm_call.h"
 
-static void count_bytes(const Planner *planner, Traffic *traffic, const Node *node) {
-  traffic_add(planner->arena, traffic, dim_multiply(node_elements(node), dim_fixed(dtypes[node->dtype].bytes)));
-}
-
 static int buffer_of(Planner *planner, const Node *node) {
   return node ? planner_buffer(planner, schedule_home(planner->schedule, node), BUFFER_VALUE) : NO_BUFFER;
 }
@@ -54,9 +50,9 @@ void planner_add_gemm(Planner *planner, const Gemm *gemm) {
     if (operands[role].pad_rows)
       clear_padding_rows(planner, operands[role].node);
     if (operands[role].node)
-      count_bytes(planner, &launch.reads, operands[role].node);
+      traffic_add(planner->arena, &launch.reads, node_bytes(operands[role].node));
   }
-  count_bytes(planner, &launch.writes, gemm->result);
+  traffic_add(planner->arena, &launch.writes, node_bytes(gemm->result));
   launch.gemm = (GemmPlan){.rows = size_of_dim(gemm->rows),
                            .columns = size_padded(gemm->columns, gemm->pad_result),
                            .inner = size_padded(gemm->inner, operands[GEMM_A].pad_columns),

@@ -24,11 +24,9 @@ static const char *claim_kernel_name(Planner *planner, const char *name) {
                           arena_format(arena, "%s_kernel", identifier_from(arena, name)));
 }
 
-// Kernels that differ only in names are compiled once.
-static int kernel_for(Planner *planner, KernelSpec spec, const PlannedLaunch *launch) {
+// Kernels that differ only in names are compiled once. `work` is the kernel's text without them.
+static int kernel_for(Planner *planner, KernelSpec spec, const char *work, const PlannedLaunch *launch) {
   Arena *arena = planner->arena;
-  spec.names = NULL;
-  const char *work = emit_kernel(arena, &spec, "").text;
   int *index = table_find(&planner->kernel_by_work, work);
   if (index)
     return *index;
@@ -110,9 +108,7 @@ static void add_partials_launch(Planner *planner, const Geometry *geometry, cons
                           .name = planner->names[node->id],
                           .description = "folds the partials",
                           .kernel = partials_kernel(planner, node, across)};
-  launch.blocks = (Product){size_of_dim(node_elements(node)), size_of_dim(dim_fixed(1))};
-  launch.blocks.a.divisor = across;
-  launch.blocks.a.least = 1;
+  launch.blocks = (Product){blocks_for(node_elements(node), across), size_of_dim(dim_fixed(1))};
   int partials = planner_buffer(planner, node, BUFFER_PARTIALS);
   planner->plan->buffers.items[partials].layout.rows = elements.a;
   planner->plan->buffers.items[partials].layout.pitch = elements.b;
@@ -122,7 +118,7 @@ static void add_partials_launch(Planner *planner, const Geometry *geometry, cons
   for (int i = 0; i < COUNT_OF(sizes); i++)
     PUSH(arena, launch.sizes, sizes[i]);
   PUSH(arena, launch.reads, partial_bytes(geometry, write));
-  traffic_add(arena, &launch.writes, dim_multiply(node_elements(node), dim_fixed(dtypes[node->dtype].bytes)));
+  traffic_add(arena, &launch.writes, node_bytes(node));
   planner_add_launch(planner, launch);
 }
 
@@ -155,19 +151,18 @@ static PlannedLaunch describe_launch(const Planner *planner, const Body *body, c
 void planner_add_kernel_launch(Planner *planner, const Step *step) {
   const Body *body = &step->body;
   const Graph *graph = planner->plan->graph;
-  KernelSpec spec = {graph,
-                     body,
-                     geometry_choose(body),
-                     step->phase == PHASE_UPDATE,
-                     planner->names,
-                     planner->schedule->boundaries.storage.pad_columns,
-                     planner->running,
-                     planner->needs_value};
+  KernelSpec spec = {.graph = graph,
+                     .body = body,
+                     .geometry = geometry_choose(body),
+                     .in_place = step->phase == PHASE_UPDATE,
+                     .pad_columns = planner->schedule->boundaries.storage.pad_columns,
+                     .running = planner->running,
+                     .needs_value = planner->needs_value};
   spec.geometry.backwards =
       !spec.geometry.carries && !planner->previous_went_backwards && follows_same_data(planner, body);
   PlannedLaunch launch = describe_launch(planner, body, &spec.geometry);
-  launch.kernel = kernel_for(planner, spec, &launch);
   KernelText kernel = emit_kernel(planner->arena, &spec, "");
+  launch.kernel = kernel_for(planner, spec, kernel.text, &launch);
   EACH (parameter, kernel.parameters)
     PUSH(planner->arena, launch.buffers, planner_buffer(planner, parameter->node, parameter->kind));
   for (int i = 0; i < graph->open.count; i++)

@@ -80,6 +80,8 @@ bool fail_usage(Context *context, const char *format, ...) {
   return false;
 }
 
+bool position_is_users(Position where) { return where.source && !where.source->builtin; }
+
 const char *position_brief(Arena *arena, Position where) {
   if (!where.source)
     return "";

@@ -13,8 +13,6 @@ static const Value error = {.kind = VALUE_ERROR};
 
 static Context *context_of(const Scope *scope) { return scope->elaborator->graph->context; }
 
-static bool is_users(Position where) { return where.source && !where.source->builtin; }
-
 bool scope_bind(Scope *scope, Name name, Value value) {
   Arena *arena = context_of(scope)->arena;
   if (scope_find(scope, name.text))
@@ -34,13 +32,13 @@ static const char *suggest_variable(const Scope *innermost, const char *misspelt
   Suggestion suggestion = {.misspelt = misspelt};
   for (const Scope *scope = innermost; scope; scope = scope->caller)
     EACH (name, scope->names)
-      if (is_users(name->where))
+      if (position_is_users(name->where))
         suggestion_consider(&suggestion, name->text);
   return suggestion_text(arena, &suggestion);
 }
 
 Site scope_site(const Scope *scope, Position where, const char *callee) {
-  bool users = is_users(where);
+  bool users = position_is_users(where);
   return (Site){scope->elaborator->graph, users ? where : scope->blamed_where,
                 users || !scope->blamed_callee ? callee : scope->blamed_callee, suggest_variable, scope};
 }
@@ -49,11 +47,11 @@ static Value evaluate_name(const Scope *scope, Name name) {
   const Value *variable = scope_find(scope, name.text);
   if (variable) {
     Value value = *variable;
-    if (value.kind != VALUE_WORD && is_users(name.where))
+    if (value.kind != VALUE_WORD && position_is_users(name.where))
       value.word = name.text;
     return value;
   }
-  Dimension *dimension = is_users(name.where) ? table_find(&scope->elaborator->dimensions, name.text) : NULL;
+  Dimension *dimension = position_is_users(name.where) ? table_find(&scope->elaborator->dimensions, name.text) : NULL;
   if (dimension) {
     dimension->used = true;
     return value_size(dimension->size);
@@ -153,7 +151,7 @@ static Value mark_call(const Site *site, Call call, Value result) {
   text_print(&key, "%p %d", (const void *)call.function, result.node->id);
   for (const Value *argument = call.arguments; argument < call.arguments + call.function->parameters.count; argument++)
     text_print(&key, " %d %s", argument->node ? argument->node->id : -1, value_text(site->graph, argument));
-  bool shares = call.function->kind == DEFINITION_FUNC && !is_users(call.function->name.where);
+  bool shares = call.function->kind == DEFINITION_FUNC && !position_is_users(call.function->name.where);
   Node *mark = shares ? table_find(&elaborator->call_results, key.data) : NULL;
   if (!mark) {
     mark = graph_intern(site->graph, &(Node){.op = OP_CALL,
@@ -274,28 +272,26 @@ Value elaborate_expression(Scope *scope, const Expr *expr) {
   Value value = evaluate(scope, expr);
   elaborator->depth--;
   // An unknown name is blamed where it was written, however far it is passed on.
-  if (is_users(expr->where) && !(value.kind == VALUE_WORD && is_users(value.where)))
+  if (position_is_users(expr->where) && !(value.kind == VALUE_WORD && position_is_users(value.where)))
     value.where = expr->where;
   return value;
 }
 
 // A library func's `scale` is named after its first argument, as in `w1.scale`.
 static const char *qualified_name(const Scope *scope, Name name) {
-  const Value *subject = scope->function && !is_users(name.where) && scope->names.count
+  const Value *subject = scope->function && !position_is_users(name.where) && scope->names.count
                              ? scope_find(scope, scope->names.items[0].text)
                              : NULL;
   if (subject && subject->count)
     subject = subject->items;
-  const Node *node = subject ? subject->node : NULL;
-  while (node && !node->name && (node->op == OP_CALL || node->op == OP_RESHAPE))
-    node = node->operands[0];
-  bool qualifies = node && node->name && strlen(node->name) < LONGEST_QUALIFIER && !strchr(name.text, '.');
-  return qualifies ? arena_format(context_of(scope)->arena, "%s.%s", node->name, name.text) : name.text;
+  const char *qualifier = subject && subject->node ? node_name_behind(subject->node) : NULL;
+  bool qualifies = qualifier && strlen(qualifier) < LONGEST_QUALIFIER && !strchr(name.text, '.');
+  return qualifies ? arena_format(context_of(scope)->arena, "%s.%s", qualifier, name.text) : name.text;
 }
 
 // The user's names win over the library's, and the graph's over a func's. Inputs keep theirs.
 static void name_node(const Scope *scope, Name name, Node *node) {
-  bool graph_level = !scope->function && is_users(name.where);
+  bool graph_level = !scope->function && position_is_users(name.where);
   while (node->op == OP_CALL)
     node = node->operands[0];
   if (node_class(node) != CLASS_LEAF && (!node->name || graph_level))
@@ -304,7 +300,7 @@ static void name_node(const Scope *scope, Name name, Node *node) {
 
 static bool assign(Scope *scope, Name name, Value value) {
   DType dtype;
-  bool stray_word = value.kind == VALUE_WORD && is_users(name.where) && !dtype_parse(value.word, &dtype) &&
+  bool stray_word = value.kind == VALUE_WORD && position_is_users(name.where) && !dtype_parse(value.word, &dtype) &&
                     !value_is_word(&value, "true") && !value_is_word(&value, "false") && !scope->function;
   Site site = scope_site(scope, name.where, NULL);
   if (stray_word && !expect_tensor(&site, &value))

@@ -164,6 +164,18 @@ bool node_same_type(const Node *a, const Node *b) { return a->dtype == b->dtype 
 
 Dim node_elements(const Node *node) { return shape_elements(&node->shape); }
 
+Dim node_bytes(const Node *node) { return dim_multiply(node_elements(node), dim_fixed(dtypes[node->dtype].bytes)); }
+
+bool node_keeps_rows(const Node *node) {
+  return dim_equal(shape_columns(&node->shape), shape_columns(&node->operands[0]->shape));
+}
+
+const char *node_name_behind(const Node *node) {
+  while (!node->name && (node->op == OP_CALL || node->op == OP_RESHAPE))
+    node = node->operands[0];
+  return node->name;
+}
+
 float node_fold_identity(const Node *node) { return node->amax ? 0 : ops[node->op].identity; }
 
 const char *node_type_text(const Graph *graph, const Node *node) {

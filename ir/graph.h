@@ -97,10 +97,15 @@ OpClass node_class(const Node *node);
 bool node_is_literal(const Node *node);
 // Whether it has its operand's elements in the same order: a reshape, or a transpose with an axis of size 1.
 bool node_is_reshape(const Node *node);
+// Whether it has its operand's last axis.
+bool node_keeps_rows(const Node *node);
 // An abs or an amax, or a view of one.
 bool node_is_magnitude(const Node *node);
 bool node_same_type(const Node *a, const Node *b);
 Dim node_elements(const Node *node);
+Dim node_bytes(const Node *node);
+// The name of the node, or of the value that it only marks or reshapes; NULL if there is none.
+const char *node_name_behind(const Node *node);
 float node_fold_identity(const Node *node);
 // "bf16[M, 4096]"
 const char *node_type_text(const Graph *graph, const Node *node);

@@ -83,6 +83,12 @@ Dim shape_columns(const Shape *shape) { return shape->rank ? shape->dims[shape->
 
 Dim shape_rows(const Shape *shape) { return shape_product(shape, 0, shape->rank - 1); }
 
+Shape shape_per_row(const Shape *shape) {
+  Shape per_row = *shape;
+  per_row.dims[MAX(shape->rank - 1, 0)] = dim_fixed(1);
+  return per_row;
+}
+
 Dim shape_aligned(const Shape *shape, int rank, int axis) {
   int own_axis = axis - (rank - shape->rank);
   return own_axis < 0 ? dim_fixed(1) : shape->dims[own_axis];

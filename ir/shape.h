@@ -47,6 +47,8 @@ Dim shape_elements(const Shape *shape);
 // A shape as a matrix: its last axis, and all the others together.
 Dim shape_columns(const Shape *shape);
 Dim shape_rows(const Shape *shape);
+// The shape of one value a row.
+Shape shape_per_row(const Shape *shape);
 // The axis of `shape` that lines up with `axis` of a broadcast result of `rank` axes; 1 if there is none.
 Dim shape_aligned(const Shape *shape, int rank, int axis);
 bool shape_equal(const Shape *a, const Shape *b);

@@ -97,7 +97,7 @@ int definition_find_parameter(const Definition *definition, const char *name) {
 static bool check_gradient(Context *context, const Definition *gradient) {
   Name name = gradient->name;
   const Definition *owner = module_find(gradient->module, name.text);
-  if (!owner || (owner->module != gradient->module && !name.where.source->builtin))
+  if (!owner || (owner->module != gradient->module && position_is_users(name.where)))
     return fail_at(context, name.where, "this file has no func or recipe '%s' to give a gradient to", name.text);
   EACH (parameter, gradient->parameters)
     if (definition_find_parameter(owner, parameter->name.text) < 0)

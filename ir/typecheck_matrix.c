@@ -41,8 +41,7 @@ Node *check_matmul(const Site *site, Node *node, const Value *arguments) {
 
 // Scales become f32, and single values become scalars.
 static Node *check_scale(const Site *site, const Value *argument, Node *scale, const Node *matrix) {
-  Shape per_row = matrix->shape;
-  per_row.dims[per_row.rank - 1] = dim_fixed(1);
+  Shape per_row = shape_per_row(&matrix->shape);
   if (node_is_literal(scale))
     return scale;
   if (!check_wide(site, argument, scale))

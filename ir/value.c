@@ -7,7 +7,7 @@ bool site_fail(const Site *site, const Value *culprit, const char *format, ...) 
   va_start(arguments, format);
   const char *message = arena_vformat(site->graph->arena, format, arguments);
   va_end(arguments);
-  bool users = culprit && culprit->where.source && !culprit->where.source->builtin;
+  bool users = culprit && position_is_users(culprit->where);
   return fail_at(site->graph->context, users ? culprit->where : site->where, "%s%s%s", site->callee ? site->callee : "",
                  site->callee ? ": " : "", message);
 }

@@ -94,10 +94,9 @@ static bool bind_call(Scope *scope, const Call *call, Node *result, Node *gradie
 
 static void name_gradient(const Sweep *sweep, const Node *node) {
   Node *gradient = sweep->gradients[node->id];
-  while (!node->name && (node->op == OP_CALL || node->op == OP_RESHAPE))
-    node = node->operands[0];
-  if (node->name && !gradient->name)
-    gradient->name = arena_format(sweep->graph->arena, "%s.grad", node->name);
+  const char *name = node_name_behind(node);
+  if (name && !gradient->name)
+    gradient->name = arena_format(sweep->graph->arena, "%s.grad", name);
 }
 
 // Only the results that are wanted are evaluated, so the others may use arguments that were not given.

@@ -79,4 +79,4 @@ Dim term_bytes_read(const Body *body, const Term *term);
 Dim write_bytes(const Body *body, const Write *write);
 // Exact when every dimension is fixed; otherwise for a typical batch.
 double body_bytes_read(const Body *body);
-double body_bytes_written(const Body *body);
+double body_bytes_moved(const Body *body); // Read and written.

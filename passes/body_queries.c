@@ -58,8 +58,8 @@ double body_bytes_read(const Body *body) {
   return bytes;
 }
 
-double body_bytes_written(const Body *body) {
-  double bytes = 0;
+double body_bytes_moved(const Body *body) {
+  double bytes = body_bytes_read(body);
   EACH (write, body->writes)
     bytes += dim_estimate(write_bytes(body, write));
   return bytes;

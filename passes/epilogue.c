@@ -11,8 +11,7 @@ static Node *sole_gemm_under(const Graph *graph, Node *value) {
     if (node_class(value) == CLASS_MATRIX)
       return widened && node_bias(value) ? NULL : value;
     bool widens = value->op == OP_CAST && value->dtype == DTYPE_F32;
-    bool keeps_rows =
-        value->op == OP_RESHAPE && dim_equal(shape_columns(&value->shape), shape_columns(&value->operands[0]->shape));
+    bool keeps_rows = value->op == OP_RESHAPE && node_keeps_rows(value);
     if (!widens && !keeps_rows)
       break;
     widened |= widens;

@@ -95,8 +95,6 @@ static NodeList members_of_both(Arena *arena, const Merge *merge) {
   return members;
 }
 
-static double traffic(const Body *body) { return body_bytes_read(body) + body_bytes_written(body); }
-
 // The bytes saved over `domain`, or 0 if the merge is refused or not worth it. A tiny kernel's whole launch is saved.
 static double saving_over(const Merger *merger, const Merge *merge, Domain domain) {
   Arena scratch = arena_scratch(merger->arena);
@@ -105,14 +103,15 @@ static double saving_over(const Merger *merger, const Merge *merge, Domain domai
   double saving = 0;
   if (!refusal(merger, merge, &body))
     saving = merger->round == ROUND_LAUNCHES
-                 ? traffic(&body)
+                 ? body_bytes_moved(&body)
                  : body_bytes_read(first) + body_bytes_read(second) - body_bytes_read(&body);
   arena_release(&scratch);
   // A scale counts as a sibling only of a kernel that reads all that it reads: any other would have to wait for it.
   if (merger->round == ROUND_SIBLINGS && !domain_equal(first->domain, second->domain) &&
       saving < MIN(body_bytes_read(first), body_bytes_read(second)))
     return 0;
-  double smaller = MIN(traffic(first), traffic(second)), larger = MAX(traffic(first), traffic(second));
+  double smaller = MIN(body_bytes_moved(first), body_bytes_moved(second)),
+         larger = MAX(body_bytes_moved(first), body_bytes_moved(second));
   return saving * WORTHWHILE_SHARE >= smaller || smaller * WORTHWHILE_SHARE <= larger ? saving : 0;
 }
 

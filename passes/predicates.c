@@ -51,15 +51,9 @@ static Value is_scale_for(const Site *site, const Value *arguments) {
   return value_bool(fits && !is_vector && (dim_is(shape_rows(s), 1) || dim_is(shape_columns(s), 1)));
 }
 
-static Shape row_shape(const Node *matrix) {
-  Shape shape = matrix->shape;
-  shape.dims[MAX(shape.rank - 1, 0)] = dim_fixed(1);
-  return shape;
-}
-
 static Value row_shape_of(const Site *site, const Value *arguments) {
   TENSORS(x, 1);
-  Shape shape = row_shape(x[0]);
+  Shape shape = shape_per_row(&x[0]->shape);
   return value_shape(site->graph->arena, &shape);
 }
 
@@ -98,7 +92,7 @@ static Node *codes_under(Node *node) {
 }
 
 static bool scales_rows(const Node *scale, const Node *codes, bool transposed) {
-  Shape wanted = row_shape(codes), both;
+  Shape wanted = shape_per_row(&codes->shape), both;
   if (transposed)
     wanted = (Shape){2, {dim_fixed(1), shape_columns(&codes->shape)}};
   return scale->dtype != DTYPE_BOOL && shape_broadcast(&scale->shape, &wanted, &both) && shape_equal(&both, &wanted);
@@ -148,7 +142,7 @@ static Value scale_of(const Site *site, const Value *arguments) {
     scale = build_binary(site, OP_DIV, one, build_cast(site, scale, DTYPE_F32));
   if (!scale || dim_is(node_elements(scale), 1))
     return value_tensor(scale);
-  Shape per_row = row_shape(x[0]);
+  Shape per_row = shape_per_row(&x[0]->shape);
   return value_tensor(build_shaped(site, parts.transposed ? OP_RESHAPE : OP_BROADCAST, scale, &per_row));
 }
 

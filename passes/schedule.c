@@ -20,8 +20,7 @@ static double traffic_change(Schedule *schedule, const Step *step) {
   Body body = body_build(&schedule->boundaries, &scratch, step->members, step->body.domain);
   double change = __builtin_inf();
   if (!body.refusal && body_count_indexed(&body) <= body_count_indexed(&step->body))
-    change = body_bytes_read(&body) + body_bytes_written(&body) - body_bytes_read(&step->body) -
-             body_bytes_written(&step->body);
+    change = body_bytes_moved(&body) - body_bytes_moved(&step->body);
   arena_release(&scratch);
   return change;
 }

@@ -4,12 +4,8 @@
 
 #include "ir/typecheck.h"
 
-static bool keeps_rows(const Node *reshape) {
-  return dim_equal(shape_columns(&reshape->shape), shape_columns(&reshape->operands[0]->shape));
-}
-
 static Node *same_rows(Node *node) {
-  while (node->op == OP_SAVED || (node_is_reshape(node) && keeps_rows(node)))
+  while (node->op == OP_SAVED || (node_is_reshape(node) && node_keeps_rows(node)))
     node = node->operands[0];
   return node;
 }
@@ -40,7 +36,7 @@ Storage storage_analyse(const Graph *graph, Arena *arena) {
   EACH (item, live) {
     Node *node = *item,
          *shared = node_is_reshape(node) || node->op == OP_SAVED ? storage.home[node->operands[0]->id] : NULL;
-    bool shares = shared && (keeps_rows(node) || (!is_padded(&storage, node) && !is_padded(&storage, shared)));
+    bool shares = shared && (node_keeps_rows(node) || (!is_padded(&storage, node) && !is_padded(&storage, shared)));
     storage.home[node->id] = shares ? shared : node;
     storage.kept[storage.home[node->id]->id] |= node->op == OP_SAVED;
   }
