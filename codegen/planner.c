@@ -1,5 +1,7 @@
 #include "codegen/planner.h"
 
+#include <assert.h>
+
 #include "runtime/gemm_call.h"
 
 Size size_padded(Dim dim, bool padded) {
@@ -45,6 +47,7 @@ int planner_add_kernel(Planner *planner, const char *name, int threads, const ch
 }
 
 void planner_add_launch(Planner *planner, PlannedLaunch launch) {
+  assert(launch.buffers.count + launch.sizes.count <= MAX_KERNEL_ARGUMENTS);
   launch.entry = planner->entry;
   PUSH(planner->arena, planner->plan->launches, launch);
 }

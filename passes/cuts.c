@@ -4,6 +4,8 @@
 
 // A memory-bound kernel has time for some tens of instructions an element, and registers for a few inputs.
 enum { LARGEST_CONE = 96, MOST_LARGE_INPUTS = 6 };
+// An op joins at most three cones, and a launch has room for 256 arguments.
+enum { MOST_INPUTS = 48 };
 
 typedef struct {
   Schedule *schedule;
@@ -52,7 +54,7 @@ static bool cone_is_too_large(const Cutter *cutter, const Node *root) {
   int large_inputs = 0;
   for (int i = 0; i < cone.loaded_count; i++)
     large_inputs += dim_equal(node_elements(cone.loaded[i]), node_elements(root));
-  return cone.inlined_count >= LARGEST_CONE || large_inputs >= MOST_LARGE_INPUTS;
+  return cone.inlined_count >= LARGEST_CONE || cone.loaded_count >= MOST_INPUTS || large_inputs >= MOST_LARGE_INPUTS;
 }
 
 // Whether the kernel that writes this state can also compute it. It must read no other state, and of its own only the
