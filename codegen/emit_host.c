@@ -87,15 +87,19 @@ static void emit_gpu_kernel_table(Text *out, const Plan *plan, const Targets *ta
 }
 
 static void emit_buffers(Text *out, const Plan *plan) {
-  static const char *const spaces[] = {"SPACE_TENSOR", "SPACE_WORKSPACE", "SPACE_SAVED"};
+  static const char *const spaces[] = {"SPACE_TENSOR",   "SPACE_SAVED",     "SPACE_ACCUMULATOR",
+                                       "SPACE_UNSHARED", "SPACE_WORKSPACE", "SPACE_GEMM"};
   text_print(out, "static const Buffer buffers[] = {\n");
   EACH (buffer, plan->buffers) {
     const Buffer *layout = &buffer->layout;
-    text_print(out, "  {%s, %d, %d, %s, %s}, // %d: %s\n", spaces[layout->space], layout->slot, layout->element_bytes,
-               size_text(out, layout->rows), size_text(out, layout->pitch), (int)(buffer - plan->buffers.items),
-               buffer->name ? buffer->name : "");
+    text_print(out, "  {%s, %d, %d, %d, %d, %s, %s}, // %d: %s\n", spaces[layout->space], layout->tensor,
+               layout->first_launch, layout->last_launch, layout->element_bytes, size_text(out, layout->rows),
+               size_text(out, layout->pitch), (int)(buffer - plan->buffers.items), buffer->name ? buffer->name : "");
   }
-  text_print(out, "};\n\n");
+  text_print(out, "};\n\nstatic const int stacking[] = {");
+  EACH (buffer, plan->stacking)
+    text_print(out, "%d, ", *buffer);
+  text_print(out, "NO_BUFFER};\n\n");
 }
 
 static const char *matrix_text(const Text *out, const MatrixPlan *matrix) {
@@ -109,8 +113,8 @@ static void emit_gemm(Text *out, const GemmPlan *gemm) {
   text_print(out, "   .gemm = &(const GemmPlan){\n");
   for (int i = 0; i < COUNT_OF(fields); i++)
     text_print(out, "     .%s = %s,\n", fields[i], matrix_text(out, matrices[i]));
-  text_print(out, "     .scale_a = %d, .scale_b = %d, .row_scales = %d, .fast_accum = %d,\n", gemm->scale_a,
-             gemm->scale_b, gemm->row_scales, gemm->fast_accum);
+  text_print(out, "     .scale_a = %d, .scale_b = %d, .scratch = %d, .row_scales = %d, .fast_accum = %d,\n",
+             gemm->scale_a, gemm->scale_b, gemm->scratch, gemm->row_scales, gemm->fast_accum);
   text_print(out, "     .rows = %s, .columns = %s, .inner = %s},\n", size_text(out, gemm->rows),
              size_text(out, gemm->columns), size_text(out, gemm->inner));
 }
@@ -167,10 +171,9 @@ static void emit_program(Text *out, const Plan *plan, const Targets *targets, co
                sm[2], sm[3], device_header_count);
   text_print(out,
              "  .kernel_count = %d, .kernels = kernels, .clear_kernel = %d, .gemm_kernel = %d,\n"
-             "  .buffer_count = %d, .buffers = buffers, .slot_count = %d, .accumulator_slots = %d, .saved_slots = %d,\n"
+             "  .buffer_count = %d, .buffers = buffers, .stacking = stacking,\n"
              "  .launch_count = %d, .launches = launches,\n};\n\n",
-             plan->kernels.count, plan->clear_kernel, plan->gemm_kernel, plan->buffers.count, plan->slot_count,
-             plan->accumulator_slots, plan->saved_slots, plan->launches.count);
+             plan->kernels.count, plan->clear_kernel, plan->gemm_kernel, plan->buffers.count, plan->launches.count);
 }
 
 void emit_host_code(Text *out, const Plan *plan, const Targets *targets, const char *prefix) {

@@ -52,10 +52,13 @@ static void plan_entry(Planner *planner, fp8c_entry entry) {
   }
 }
 
-static void bind_tensor(Planner *planner, const Node *node, int index) {
-  int buffer = planner_buffer(planner, node, BUFFER_VALUE);
-  planner->plan->buffers.items[buffer].layout.space = SPACE_TENSOR;
-  planner->plan->buffers.items[buffer].layout.slot = index;
+static void bind_tensor(Planner *planner, const Node *node, int tensor) {
+  int index = planner_buffer(planner, node, BUFFER_VALUE);
+  PlannedBuffer *buffer = &planner->plan->buffers.items[index];
+  buffer->layout.space = SPACE_TENSOR;
+  buffer->layout.tensor = tensor;
+  buffer->layout.first_launch = NO_LAUNCH;
+  buffer->is_result = tensor >= planner->plan->graph->inputs.count;
 }
 
 Plan *plan_build(const Schedule *schedule, bool reuse_buffers) {
@@ -79,6 +82,6 @@ Plan *plan_build(const Schedule *schedule, bool reuse_buffers) {
   find_needed_values(&planner);
   plan_entry(&planner, FP8C_FORWARD);
   plan_entry(&planner, FP8C_BACKWARD);
-  plan_assign_slots(plan, reuse_buffers);
+  plan_memory(plan, reuse_buffers);
   return plan;
 }

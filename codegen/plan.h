@@ -5,10 +5,9 @@
 #include "passes/schedule.h"
 
 typedef struct {
-  Buffer layout;
+  Buffer layout; // First, so that it leads back here.
   const char *name;
-  bool accumulates; // Starts each call at zero.
-  int first_launch, last_launch;
+  bool is_result; // The caller's tensor, which the call writes without reading.
 } PlannedBuffer;
 
 typedef struct {
@@ -38,15 +37,15 @@ typedef struct {
   LIST(PlannedBuffer) buffers;
   LIST(PlannedKernel) kernels;
   LIST(PlannedLaunch) launches;
-  int slot_count, accumulator_slots, saved_slots;
+  LIST(int) stacking;
   int clear_kernel, gemm_kernel;
 } Plan;
 
 Plan *plan_build(const Schedule *schedule, bool reuse_buffers);
 // One line a launch.
 void plan_print(Text *out, const Plan *plan);
-// Gives each workspace buffer a slot. With `reuse`, buffers whose lives do not overlap share one.
-void plan_assign_slots(Plan *plan, bool reuse);
+// Says where each buffer lies. With `reuse`, buffers whose lives do not overlap share memory.
+void plan_memory(Plan *plan, bool reuse);
 
 const char *launch_kind_name(LaunchKind kind);
 const char *traffic_text(const Graph *graph, Traffic traffic);

@@ -1,5 +1,5 @@
 #include "codegen/planner.h"
-#include "runtime/gemm_call.h"
+#include "runtime/blas.h"
 
 static int buffer_of(Planner *planner, const Node *node) {
   return node ? planner_buffer(planner, schedule_home(planner->schedule, node), BUFFER_VALUE) : NO_BUFFER;
@@ -20,6 +20,20 @@ static void clear_padding_rows(Planner *planner, const Node *node) {
   fill.name = planner->names[schedule_home(planner->schedule, node)->id];
   PUSH(planner->arena, fill.buffers, buffer_of(planner, node));
   planner_add_launch(planner, fill);
+}
+
+static int add_scratch(const Planner *planner) {
+  Plan *plan = planner->plan;
+  int launch = plan->launches.count;
+  Buffer layout = {SPACE_GEMM,
+                   NO_TENSOR,
+                   launch,
+                   launch,
+                   1,
+                   size_of_dim(dim_fixed(1)),
+                   size_of_dim(dim_fixed(BLAS_WORKSPACE_BYTES))};
+  PUSH(planner->arena, plan->buffers, (PlannedBuffer){.layout = layout, .name = "cuBLASLt's workspace"});
+  return plan->buffers.count - 1;
 }
 
 static const char *describe(const Planner *planner, const Gemm *gemm) {
@@ -56,6 +70,7 @@ void planner_add_gemm(Planner *planner, const Gemm *gemm) {
   launch.gemm = (GemmPlan){.rows = size_of_dim(gemm->rows),
                            .columns = size_padded(gemm->columns, gemm->pad_result),
                            .inner = size_padded(gemm->inner, operands[GEMM_A].pad_columns),
+                           .scratch = add_scratch(planner),
                            .row_scales = gemm->row_scales,
                            .fast_accum = gemm->result->attributes.fast_accum};
   launch.gemm.a = matrix_of(planner, operands[GEMM_A].node, operands[GEMM_A].transposed);

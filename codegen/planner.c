@@ -26,15 +26,19 @@ int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {
   int *known = &planner->buffers[node->id][kind];
   if (!*known) {
     bool value = kind == BUFFER_VALUE;
-    Buffer layout = {.space = SPACE_WORKSPACE,
+    Buffer layout = {.space = kind == BUFFER_RUNNING ? SPACE_ACCUMULATOR : SPACE_WORKSPACE,
+                     .tensor = NO_TENSOR,
+                     .first_launch = NO_LAUNCH,
                      .element_bytes = dtypes[value ? node->dtype : DTYPE_F32].bytes,
                      .rows = size_padded(shape_rows(&node->shape), value && storage->pad_rows[node->id]),
                      .pitch = size_padded(shape_columns(&node->shape), value && storage->pad_columns[node->id])};
-    PUSH(planner->arena, plan->buffers,
-         (PlannedBuffer){layout, planner->names[node->id], kind == BUFFER_RUNNING, plan->launches.count, 0});
+    PUSH(planner->arena, plan->buffers, (PlannedBuffer){.layout = layout, .name = planner->names[node->id]});
     *known = plan->buffers.count;
   }
-  plan->buffers.items[*known - 1].last_launch = plan->launches.count;
+  Buffer *buffer = &plan->buffers.items[*known - 1].layout;
+  buffer->last_launch = plan->launches.count;
+  if (buffer->first_launch == NO_LAUNCH)
+    buffer->first_launch = buffer->last_launch;
   return *known - 1;
 }
 

@@ -61,7 +61,7 @@ static int observe(void *context, const fp8c_launch *launch) {
     kept.gemm_key = launch->gemm_key ? arena_format(arena, "%s", launch->gemm_key) : NULL;
     PUSH(arena, rig->launches, kept);
   }
-  return rig->chosen == EVERY_LAUNCH || rig->chosen == launch->index;
+  return rig->chosen == EVERY_LAUNCH || (rig->leading_up ? launch->index < rig->chosen : launch->index == rig->chosen);
 }
 
 static bool enqueue_call(void *context, int repetition, void *stream) {
@@ -74,11 +74,22 @@ static bool enqueue_call(void *context, int repetition, void *stream) {
   return loaded_model_step(rig->loaded, call);
 }
 
+// Later launches reuse the memory of this one's operands, so the earlier ones make them again.
+static bool lead_up_to(Rig *rig, int chosen) {
+  bool ok = true;
+  rig->chosen = chosen;
+  rig->leading_up = true;
+  for (int i = 0; ok && chosen != EVERY_LAUNCH && i < rig->copy_count; i++)
+    ok = enqueue_call(rig, i, NULL);
+  rig->leading_up = false;
+  return ok;
+}
+
 bool rig_time(Rig *rig, int chosen, double *seconds) {
   bool brief = chosen == EVERY_LAUNCH || rig->launches.items[chosen].flops < LONG_GEMM_FLOPS;
   int rounds = rig->loaded->on_gpu && brief ? (LEAST_GPU_REPETITIONS + rig->copy_count - 1) / rig->copy_count : 1;
-  rig->chosen = chosen;
-  return stopwatch_seconds(rig->loaded, &(Work){enqueue_call, rig, rounds * rig->copy_count}, seconds);
+  return (chosen == rig->chosen || lead_up_to(rig, chosen)) &&
+         stopwatch_seconds(rig->loaded, &(Work){enqueue_call, rig, rounds * rig->copy_count}, seconds);
 }
 
 static bool set_up(Context *context, Rig *rig) {

@@ -12,7 +12,8 @@ typedef struct {
   int copy_count;
   LIST(fp8c_launch) launches;
   int chosen, gemm_candidate;
-  Text title; // The graph, the device and the dimensions.
+  bool leading_up; // Run the launches before the chosen one instead.
+  Text title;      // The graph, the device and the dimensions.
   double whole_seconds;
 } Rig;
 

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-enum { POWER_BITS = 4, MAX_POWER = 15, TYPICAL_OPEN_SIZE = 4096 };
+enum { POWER_BITS = 4, MAX_POWER = 15, TYPICAL_OPEN_SIZE = 8192 };
 
 Dim dim_fixed(int64_t size) { return (Dim){size, 0}; }
 

@@ -5,6 +5,7 @@
 #include "ir/print.h"
 #include "passes/cuts.h"
 #include "passes/merge.h"
+#include "passes/order.h"
 
 Node *schedule_home(const Schedule *schedule, const Node *node) { return schedule->boundaries.storage.home[node->id]; }
 
@@ -91,33 +92,6 @@ static void drop_unread_values(Schedule *schedule) {
       EACH (read, step->reads)
         unread[(*read)->id] = false;
   }
-}
-
-// A step whose results leave the phase runs as soon as it can, so that its operands die early. Otherwise every weight
-// gradient would wait for the end of backward.
-static void order_steps(Schedule *schedule) {
-  Arena *arena = schedule->graph->arena;
-  bool *has_reader = NEW_ARRAY(arena, bool, schedule->steps.count);
-  StepList *runs_at = NEW_ARRAY(arena, StepList, schedule->steps.count), ordered = {0};
-  for (int position = schedule->steps.count - 1; position >= 0; position--) {
-    Step *step = schedule->steps.items[position];
-    int latest_source = -1;
-    for (int i = 0; step && i < step->reads.count; i++) {
-      const Step *source = schedule->owner[step->reads.items[i]->id];
-      if (source && source->phase == step->phase) {
-        has_reader[source->position] = true;
-        latest_source = MAX(latest_source, source->position);
-      }
-    }
-    if (step)
-      PUSH(arena, runs_at[has_reader[position] || latest_source < 0 ? position : latest_source], step);
-  }
-  for (int position = 0; position < schedule->steps.count; position++)
-    for (int i = runs_at[position].count - 1; i >= 0; i--)
-      PUSH(arena, ordered, runs_at[position].items[i]);
-  schedule->steps = ordered;
-  for (int position = 0; position < ordered.count; position++)
-    ordered.items[position]->position = position;
 }
 
 Schedule *schedule_build(Graph *graph, Fusions fusions) {

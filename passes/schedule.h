@@ -3,6 +3,7 @@
 // 1. Cut: decide where cones stop (cuts.c). Every value that must be stored gets a step of its own.
 // 2. Merge kernels that read the same bytes (merge.c).
 // 3. Store a value that several kernels compute, where that moves fewer bytes; drop what nothing reads (here).
+// 4. Order the steps (order.c).
 #pragma once
 
 #include "passes/body.h"

@@ -5,8 +5,8 @@
 #include "runtime/program.h"
 
 typedef struct Backend {
-  size_t gemm_workspace_bytes;
-  bool checks_workspace; // Poison it before a call, and check the gaps between its buffers afterwards.
+  bool needs_gemm_scratch;
+  bool checks_workspace;                                                 // See poison.h.
   fp8c_status (*open)(const Program *program, int device, void **state); // Sets *state, for close, even if it fails.
   void (*close)(void *state);
   const char *(*gemm_provider)(void *state); // The GPU and library that a tuning holds for.

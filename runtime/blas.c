@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/candidates.h"
 #include "runtime/library.h"
 
 #define BLAS_FUNCTIONS(X)                                                                                              \
@@ -25,7 +26,7 @@
   X(cublasLtMatmulAlgoConfigGetAttribute)                                                                              \
   X(cublasLtMatmul)
 
-enum { REMEMBERED_SHAPES = 1024, FAULTY_SPLIT_K_ALGORITHM = 66 };
+enum { REMEMBERED_SHAPES = 1024, HOPPER = 90 };
 
 typedef struct {
   GemmCall shape; // Without addresses.
@@ -36,6 +37,7 @@ typedef struct {
 struct Blas {
   BLAS_FUNCTIONS(LIBRARY_MEMBER)
   cublasLtHandle_t handle;
+  int architecture;
   pthread_mutex_t lock;
   Choice choices[REMEMBERED_SHAPES]; // Direct-mapped, so memory stays flat however many token counts come.
 };
@@ -50,10 +52,11 @@ static fp8c_status check(const Blas *blas, cublasStatus_t status, const char *fu
   return status ? runtime_fail(FP8C_FAILED, "%s failed: %s", function, blas->cublasLtGetStatusString(status)) : FP8C_OK;
 }
 
-fp8c_status blas_open(Blas **result) {
+fp8c_status blas_open(Blas **result, int architecture) {
   Blas *blas = *result = calloc(1, sizeof *blas);
   if (!blas)
     return runtime_fail(FP8C_FAILED, "out of host memory");
+  blas->architecture = architecture;
   pthread_mutex_init(&blas->lock, NULL);
   Library library = {"libcublasLt.so.13", "install CUDA 13 or the nvidia-cublas wheel, and set CUDA_HOME to its folder",
                      NULL};
@@ -124,14 +127,17 @@ static void release(const Blas *blas, const Descriptors *descriptors) {
     blas->cublasLtMatmulDescDestroy(descriptors->operation);
 }
 
-// Until CUDA 13.4 this algorithm can give wrong results when its splits do not divide K.
-static bool is_faulty(const Blas *blas, const cublasLtMatmulAlgo_t *algorithm, int64_t inner) {
-  int32_t id = 0, splits = 1;
+static Traits traits_of(const Blas *blas, const cublasLtMatmulAlgo_t *algorithm) {
+  Traits traits = {.splits = 1};
   size_t written;
-  blas->cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_ID, &id, sizeof id, &written);
-  blas->cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits,
-                                             &written);
-  return id == FAULTY_SPLIT_K_ALGORITHM && splits > 1 && inner % splits;
+#define GET(attribute, field)                                                                                          \
+  blas->cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_##attribute, &traits.field,               \
+                                             sizeof traits.field, &written)
+  GET(ID, id);
+  GET(SPLITK_NUM, splits);
+  GET(TILE_ID, tile);
+#undef GET
+  return traits;
 }
 
 // The choice must not depend on addresses, so it assumes only the alignment that callers promise.
@@ -173,7 +179,6 @@ static GemmCall without_addresses(GemmCall call) {
   return call;
 }
 
-// A candidate that does not exist means the first.
 static cublasStatus_t choose(Blas *blas, const GemmCall *call, const Descriptors *descriptors, Choice *choice) {
   *choice = (Choice){.shape = without_addresses(*call), .refused = true};
   uint64_t hash = 0, words[sizeof(GemmCall) / sizeof hash];
@@ -189,10 +194,12 @@ static cublasStatus_t choose(Blas *blas, const GemmCall *call, const Descriptors
     cublasLtMatmulHeuristicResult_t results[GEMM_CANDIDATES];
     int count = 0;
     status = query(blas, descriptors, results, &count);
-    for (int i = 0, usable = 0; !status && i < count; i++)
-      if (!results[i].state && !is_faulty(blas, &results[i].algo, call->inner) &&
-          (!usable++ || usable == call->candidate + 1))
-        *choice = (Choice){choice->shape, false, results[i].algo};
+    Traits traits[GEMM_CANDIDATES];
+    for (int i = 0; !status && i < count; i++)
+      traits[i] = results[i].state ? (Traits){.failed = true} : traits_of(blas, &results[i].algo);
+    int picked = candidates_pick(call, traits, status ? 0 : count, blas->architecture == HOPPER);
+    if (picked >= 0)
+      *choice = (Choice){choice->shape, false, results[picked].algo};
     if (!status || is_refusal(status))
       *remembered = *choice;
   }

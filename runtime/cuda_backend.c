@@ -66,7 +66,7 @@ static fp8c_status load_kernels(Gpu *gpu) {
 
 static fp8c_status open_blas(Gpu *gpu) {
   char device[96];
-  RETURN_IF_FAILED(blas_open(&gpu->blas));
+  RETURN_IF_FAILED(blas_open(&gpu->blas, gpu->driver.architecture));
   RETURN_IF_FAILED(DRIVER_CALL(&gpu->driver, cuDeviceGetName, device, sizeof device, gpu->driver.device));
   snprintf(gpu->gemm_provider, sizeof gpu->gemm_provider, "%s, cuBLASLt %zu", device, blas_version(gpu->blas));
   return FP8C_OK;
@@ -117,7 +117,7 @@ static fp8c_status gpu_gemm(void *state, const GemmCall *call, void *workspace, 
   return blas_gemm(((Gpu *)state)->blas, call, workspace, stream, refused);
 }
 
-const Backend fp8c_cuda_backend = {.gemm_workspace_bytes = BLAS_WORKSPACE_BYTES,
+const Backend fp8c_cuda_backend = {.needs_gemm_scratch = true,
                                    .open = gpu_open,
                                    .close = gpu_close,
                                    .gemm_provider = gpu_gemm_provider,

@@ -3,13 +3,12 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "runtime/backend.h"
 #include "runtime/error.h"
 
-enum { POISON = 0xff }; // A NaN in every type but the fnuz ones.
 #define LARGEST_BUFFER ((int64_t)1 << 48)
+#define LARGEST_TOTAL ((int64_t)1 << 60)
 
 static int64_t product(int64_t a, int64_t b) {
   int64_t result;
@@ -74,54 +73,86 @@ static size_t aligned(size_t bytes) {
   return (bytes + FP8C_WORKSPACE_ALIGNMENT - 1) / FP8C_WORKSPACE_ALIGNMENT * FP8C_WORKSPACE_ALIGNMENT;
 }
 
-fp8c_status layout_compute(const Program *program, const int64_t *dimensions, WorkspaceLayout *layout) {
-  *layout = (WorkspaceLayout){.slots = calloc((size_t)program->slot_count + 1, sizeof(Region))};
-  if (!layout->slots)
-    return runtime_fail(FP8C_FAILED, "out of host memory");
-  RETURN_IF_FAILED(check_dimensions(program, dimensions));
+static fp8c_status measure(const Program *program, const int64_t *dimensions, Region *regions) {
+  const Backend *backend = program->backend;
+  int64_t total = 0;
   for (int i = 0; i < program->buffer_count; i++) {
     const Buffer *buffer = &program->buffers[i];
-    int64_t bytes = buffer_bytes(buffer, dimensions);
-    if (bytes > LARGEST_BUFFER)
-      return runtime_fail(FP8C_BAD_ARGUMENT, "these dimensions make a tensor of more than 2^48 bytes");
-    if (buffer->space != SPACE_TENSOR && (size_t)bytes > layout->slots[buffer->slot].bytes)
-      layout->slots[buffer->slot].bytes = (size_t)bytes;
+    int64_t bytes = buffer->space == SPACE_GEMM && !backend->needs_gemm_scratch ? 0 : buffer_bytes(buffer, dimensions);
+    if (bytes > LARGEST_BUFFER || (total += bytes) > LARGEST_TOTAL)
+      return runtime_fail(FP8C_BAD_ARGUMENT,
+                          "these dimensions make a tensor of more than 2^48 bytes, or too many near it");
+    bool lodged = buffer->space == SPACE_WORKSPACE && buffer->tensor != NO_TENSOR &&
+                  bytes <= tensor_bytes(program->descriptor.tensors[buffer->tensor], dimensions);
+    bool gap = backend->checks_workspace && !lodged && buffer->space != SPACE_TENSOR;
+    regions[i] = (Region){.bytes = (size_t)bytes, .gap = gap ? FP8C_WORKSPACE_ALIGNMENT : 0, .lodged = lodged};
   }
-  int first_saved = program->slot_count - program->saved_slots;
-  for (int slot = 0; slot < program->slot_count; slot++) {
-    size_t *total = slot < first_saved ? &layout->workspace_bytes : &layout->saved_bytes;
-    Region *region = &layout->slots[slot];
-    region->offset = *total;
-    region->end = *total +=
-        aligned(region->bytes) + (program->backend->checks_workspace ? FP8C_WORKSPACE_ALIGNMENT : 0);
-    if (slot < program->accumulator_slots)
-      layout->accumulator_bytes = region->offset + region->bytes;
-    if (*total > (size_t)LARGEST_BUFFER)
-      return runtime_fail(FP8C_BAD_ARGUMENT, "these dimensions need a workspace of more than 2^48 bytes");
-  }
-  layout->gemm_offset = layout->workspace_bytes;
-  layout->workspace_bytes += program->gemm_kernel >= 0 ? program->backend->gemm_workspace_bytes : 0;
   return FP8C_OK;
 }
 
-void layout_release(WorkspaceLayout *layout) { free(layout->slots); }
-
-void layout_poison(const WorkspaceLayout *layout, const fp8c_call *call) {
-  if (layout->workspace_bytes)
-    memset(call->workspace, POISON, layout->workspace_bytes);
-  if (layout->saved_bytes && call->entry == FP8C_FORWARD)
-    memset(call->saved, POISON, layout->saved_bytes);
+// Returns where the next can start.
+static size_t place_at(Region *region, size_t offset) {
+  region->offset = offset;
+  return aligned(offset + region->bytes + region->gap);
 }
 
-fp8c_status layout_check_gaps(const Program *program, const WorkspaceLayout *layout, const fp8c_call *call) {
-  for (int slot = 0; slot < program->slot_count; slot++) {
-    const Region *region = &layout->slots[slot];
-    const unsigned char *bytes = slot < program->slot_count - program->saved_slots ? call->workspace : call->saved;
-    bool may_be_cleared = slot < program->accumulator_slots - 1;
-    for (size_t at = region->offset + region->bytes; at < region->end; at++)
-      if (bytes[at] != POISON && (bytes[at] || !may_be_cleared))
-        return runtime_fail(FP8C_FAILED, "internal error: a kernel wrote past slot %d, or `saved` is not forward's",
-                            slot);
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+static void place_unshared(const Program *program, WorkspaceLayout *layout) {
+  for (int i = 0; i < program->buffer_count; i++) {
+    const Buffer *buffer = &program->buffers[i];
+    if (buffer->space == SPACE_SAVED)
+      layout->saved_bytes = place_at(&layout->regions[i], layout->saved_bytes);
+    if (buffer->space == SPACE_ACCUMULATOR) {
+      size_t *end = &layout->accumulator_bytes[program->launches[buffer->first_launch].entry];
+      *end = place_at(&layout->regions[i], *end);
+      layout->workspace_bytes = larger(layout->workspace_bytes, *end);
+    }
   }
-  return FP8C_OK;
+  for (int i = 0; i < program->buffer_count; i++)
+    if (program->buffers[i].space == SPACE_UNSHARED)
+      layout->workspace_bytes = place_at(&layout->regions[i], layout->workspace_bytes);
+}
+
+// Each buffer drops onto those before it that live at the same time. `tops` has the stack's height at each launch.
+static void stack_shared(const Program *program, WorkspaceLayout *layout, size_t *tops) {
+  size_t floor = layout->workspace_bytes;
+  for (const int *index = program->stacking; *index != NO_BUFFER; index++) {
+    const Buffer *buffer = &program->buffers[*index];
+    if (layout->regions[*index].lodged)
+      continue;
+    size_t top = floor;
+    for (int launch = buffer->first_launch; launch <= buffer->last_launch; launch++)
+      top = larger(top, tops[launch]);
+    top = place_at(&layout->regions[*index], top);
+    for (int launch = buffer->first_launch; launch <= buffer->last_launch; launch++)
+      tops[launch] = top;
+    layout->workspace_bytes = larger(layout->workspace_bytes, top);
+  }
+}
+
+fp8c_status layout_compute(const Program *program, const int64_t *dimensions, WorkspaceLayout *layout) {
+  *layout = (WorkspaceLayout){.regions = calloc((size_t)program->buffer_count + 1, sizeof(Region))};
+  size_t *tops = calloc((size_t)program->launch_count + 1, sizeof *tops);
+  fp8c_status status =
+      layout->regions && tops ? check_dimensions(program, dimensions) : runtime_fail(FP8C_FAILED, "out of host memory");
+  status = status ? status : measure(program, dimensions, layout->regions);
+  if (!status && layout->regions && tops) {
+    place_unshared(program, layout);
+    stack_shared(program, layout, tops);
+  }
+  free(tops);
+  return status;
+}
+
+void layout_release(WorkspaceLayout *layout) { free(layout->regions); }
+
+void *layout_address(const Program *program, const WorkspaceLayout *layout, const fp8c_call *call, int buffer) {
+  if (buffer == NO_BUFFER)
+    return NULL;
+  const Buffer *planned = &program->buffers[buffer];
+  if (planned->space == SPACE_TENSOR || layout->regions[buffer].lodged)
+    return call->tensors[planned->tensor];
+  char *area = planned->space == SPACE_SAVED ? call->saved : call->workspace;
+  return area ? area + layout->regions[buffer].offset : NULL;
 }

@@ -14,18 +14,16 @@ bool tensor_is_read(const fp8c_tensor *tensor);
 bool tensor_is_written(const fp8c_tensor *tensor);
 
 typedef struct {
-  size_t offset, bytes, end; // The gap after its bytes reaches to `end`.
+  size_t offset, bytes, gap; // Only the cpu target leaves a gap after the bytes.
+  bool lodged;
 } Region;
 
 typedef struct {
-  Region *slots;
-  size_t accumulator_bytes, gemm_offset, workspace_bytes, saved_bytes;
+  Region *regions; // By buffer.
+  size_t accumulator_bytes[FP8C_BACKWARD + 1], workspace_bytes, saved_bytes;
 } WorkspaceLayout;
 
 // Checks the dimensions. The layout must be released, even after a failure.
 fp8c_status layout_compute(const Program *program, const int64_t *dimensions, WorkspaceLayout *layout);
 void layout_release(WorkspaceLayout *layout);
-
-// The cpu target's checks: nothing may rely on what the workspace held, or write between its slots.
-void layout_poison(const WorkspaceLayout *layout, const fp8c_call *call);
-fp8c_status layout_check_gaps(const Program *program, const WorkspaceLayout *layout, const fp8c_call *call);
+void *layout_address(const Program *program, const WorkspaceLayout *layout, const fp8c_call *call, int buffer);

@@ -5,6 +5,7 @@
 #include "runtime/arguments.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
+#include "runtime/poison.h"
 #include "runtime/tuning.h"
 
 enum { MOST_FALLBACK_BLOCKS = 1 << 16 };
@@ -61,14 +62,8 @@ fp8c_status runtime_sizes(const fp8c_descriptor *descriptor, const int64_t *dime
   return status;
 }
 
-static void *address_of(const Run *run, int buffer_index) {
-  if (buffer_index == NO_BUFFER)
-    return NULL;
-  const Buffer *buffer = &run->program->buffers[buffer_index];
-  if (buffer->space == SPACE_TENSOR)
-    return run->call->tensors[buffer->slot];
-  char *area = buffer->space == SPACE_SAVED ? run->call->saved : run->call->workspace;
-  return area ? area + run->layout.slots[buffer->slot].offset : NULL;
+static void *address_of(const Run *run, int buffer) {
+  return layout_address(run->program, &run->layout, run->call, buffer);
 }
 
 static int64_t size_of(const Run *run, Size size) { return size_evaluate(size, run->call->dimensions); }
@@ -134,7 +129,7 @@ static fp8c_status run_gemm(const Run *run, const GemmPlan *plan) {
     return FP8C_OK;
   if (gemm.inner) {
     bool refused = false;
-    char *workspace = run->call->workspace ? (char *)run->call->workspace + run->layout.gemm_offset : NULL;
+    void *workspace = address_of(run, plan->scratch);
     RETURN_IF_FAILED(run->program->backend->gemm(run->model->state, &gemm, workspace, run->call->stream, &refused));
     if (!refused)
       return FP8C_OK;
@@ -176,10 +171,17 @@ static fp8c_status run_launch(const Run *run, const Launch *step) {
   switch (step->kind) {
   case LAUNCH_KERNEL: return run_kernel(run, step);
   case LAUNCH_GEMM: return run_gemm(run, step->gemm);
-  case LAUNCH_CLEAR_ACCUMULATORS: return clear(run, run->call->workspace, 0, (int64_t)run->layout.accumulator_bytes);
+  case LAUNCH_CLEAR_ACCUMULATORS:
+    return clear(run, run->call->workspace, 0, (int64_t)run->layout.accumulator_bytes[step->entry]);
   case LAUNCH_CLEAR_PADDING: return clear_padding(run, step->buffers[0]);
   }
   return FP8C_OK;
+}
+
+static fp8c_status run_checked_launch(const Run *run, int index) {
+  poison_new_buffers(run->program, &run->layout, run->call, index);
+  RETURN_IF_FAILED(run_launch(run, &run->program->launches[index]));
+  return poison_check_gaps(run->program, &run->layout, run->call, index);
 }
 
 static fp8c_status run_launches(const Run *run) {
@@ -188,14 +190,12 @@ static fp8c_status run_launches(const Run *run) {
   RETURN_IF_FAILED(arguments_check(program, run->call, &run->layout));
   RETURN_IF_FAILED(backend->enter(run->model->state));
   bool checks = backend->checks_workspace && !run->call->before_launch;
-  if (checks)
-    layout_poison(&run->layout, run->call);
   fp8c_status status = FP8C_OK;
   for (int i = 0; i < program->launch_count && !status; i++)
     if (program->launches[i].entry == run->call->entry && observer_allows(run, &program->launches[i]))
-      status = run_launch(run, &program->launches[i]);
+      status = checks ? run_checked_launch(run, i) : run_launch(run, &program->launches[i]);
   backend->leave(run->model->state);
-  return !status && checks ? layout_check_gaps(program, &run->layout, run->call) : status;
+  return status;
 }
 
 fp8c_status runtime_call(fp8c_model *model, const fp8c_call *call) {

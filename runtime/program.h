@@ -16,16 +16,25 @@ typedef struct {
   Size a, b;
 } Product;
 
-typedef enum { SPACE_TENSOR, SPACE_WORKSPACE, SPACE_SAVED } Space;
+typedef enum {
+  SPACE_TENSOR,
+  SPACE_SAVED,
+  // The rest make up the workspace, from the bottom up.
+  SPACE_ACCUMULATOR, // Starts each call at zero.
+  SPACE_UNSHARED,
+  SPACE_WORKSPACE, // Shares its memory with buffers that live at other times.
+  SPACE_GEMM,      // So does the scratch memory of one GEMM, whose size is the backend's choice.
+} Space;
+
+enum { NO_BUFFER = -1, NO_TENSOR = -1, NO_LAUNCH = -1 };
 
 typedef struct {
   Space space;
-  int slot; // A tensor's index, or a slot, which is as large as the largest buffer in it.
+  int tensor; // For SPACE_WORKSPACE, a result that is written later: the buffer lodges there if it fits.
+  int first_launch, last_launch;
   int element_bytes;
   Size rows, pitch;
 } Buffer;
-
-enum { NO_BUFFER = -1 };
 
 typedef struct {
   int buffer;
@@ -36,7 +45,7 @@ typedef struct {
 
 typedef struct {
   MatrixPlan a, b, result, bias, addend;
-  int scale_a, scale_b;
+  int scale_a, scale_b, scratch;
   Size rows, columns, inner;
   bool row_scales, fast_accum;
 } GemmPlan;
@@ -91,9 +100,9 @@ typedef struct {
   const Kernel *kernels;
   const Buffer *buffers;
   const Launch *launches;
-  const Tuning *tunings;                          // NULL, or ends with a NULL key.
-  int slot_count, accumulator_slots, saved_slots; // Accumulators have the first slots, and saved values the last.
-  int clear_kernel, gemm_kernel;                  // -1 if the model needs none.
+  const Tuning *tunings;         // NULL, or ends with a NULL key.
+  const int *stacking;           // The buffers that share memory, from the bottom up; then NO_BUFFER.
+  int clear_kernel, gemm_kernel; // -1 if the model needs none.
 } Program;
 
 extern const struct Backend fp8c_cuda_backend, fp8c_host_backend;

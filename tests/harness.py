@@ -1,5 +1,6 @@
 """Runs the fp8c command as a user would."""
 
+import ctypes
 import functools
 import os
 import pathlib
@@ -68,6 +69,25 @@ class Model:
         done = fp8c(*self.command, inputs, *flags, "-o", output, program=self.program)
         assert "refused" not in done.stderr, "a GEMM fell back to the slow kernel"
         return tensors.load(output)
+
+
+class Sizes:
+    """Gives a model's workspace and saved bytes for some dimensions."""
+
+    OFFSET_IN_DESCRIPTOR = 80
+
+    def __init__(self, source, library, *flags):
+        fp8c(source, *flags, "-o", library)
+        describe = ctypes.CDLL(library).fp8c_describe
+        describe.restype = ctypes.c_void_p
+        self.descriptor = describe()
+        function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
+        self.sizes = function.from_address(self.descriptor + self.OFFSET_IN_DESCRIPTOR)
+
+    def __call__(self, *dimensions):
+        sizes = (ctypes.c_size_t * 3)(24)
+        assert self.sizes(self.descriptor, (ctypes.c_int64 * len(dimensions))(*dimensions), sizes) == 0
+        return sizes[1:]
 
 
 def random_inputs(source_text, dimensions, seed=0):

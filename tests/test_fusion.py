@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import ROOT, fp8c
+from harness import ROOT, Sizes, fp8c
 
 EXAMPLES = ROOT / "examples"
 
@@ -56,8 +56,26 @@ def test_no_spills(model, columns, tmp_path):
 def test_dead_buffers_share_workspace(tmp_path):
     source = tmp_path / "chain.ir"
     source.write_text(f"graph chain(x: f32[M, 8], w: f32[8, 8]) {{\n y = {'matmul(' * 6}x{', w)' * 6}\n return y\n}}")
-    slots = [
-        re.findall(r"\.slot_count = (\d+)", fp8c(source, "--emit=c", flag).stdout)
+    intermediates = [
+        Sizes(source, tmp_path / f"{flag}.so", "--target=cpu", flag)(1 << 20)[0] // (32 << 20)
         for flag in ("-freuse-buffers", "-fno-reuse-buffers")
     ]
-    assert slots == [["2"], ["5"]]
+    assert intermediates == [2, 5]
+
+
+@pytest.mark.parametrize("recipe", ["delayed", "rowwise"])
+def test_results_lend_their_memory_and_fewer_tokens_never_need_more(recipe, tmp_path):
+    flags = "-DD=4096", "-DH=14336", "--train", f"--recipe={recipe}", "--target=sm_90"
+    sizes = Sizes(EXAMPLES / "ffn.ir", tmp_path / "ffn.so", *flags)
+    # Backward's busiest kernel holds seven bytes for each hidden value, and three find room in the weights' gradients.
+    assert sizes(8192)[0] / (8192 * 14336) == pytest.approx(4, abs=0.3)
+    workspaces = [sizes(tokens)[0] for tokens in [*range(100), *range(100, 40000, 97)]]
+    assert workspaces == sorted(workspaces)
+
+
+def test_deep_models_cast_each_weight_when_it_is_needed(tmp_path):
+    source = tmp_path / "deep.ir"
+    weights = ", ".join(f"w{i}: bf16[4096, 4096]" for i in range(12))
+    chain = "linear(" * 12 + "x" + "".join(f", w{i})" for i in range(12))
+    source.write_text(f"graph deep(x: bf16[M, 4096], {weights}) {{\n y = {chain}\n return y\n}}")
+    assert Sizes(source, tmp_path / "deep.so", "--recipe=tensorwise", "--target=cpu")(16)[0] < 1.1 * 4096 * 4096

@@ -1,0 +1,39 @@
+#include "runtime/candidates.h"
+
+#include <cublasLt.h>
+
+#include "runtime/fp8c.h"
+
+enum { FAULTY_SPLIT_K_ALGORITHM = 66, MANY_RESULTS = 1 << 23 };
+
+// Until CUDA 13.4 one algorithm can give wrong results when its splits do not divide K.
+static bool is_usable(const GemmCall *call, Traits traits) {
+  return !traits.failed && !(traits.id == FAULTY_SPLIT_K_ALGORITHM && traits.splits > 1 && call->inner % traits.splits);
+}
+
+// On Hopper, for a large FP8 result with scalar scales, cuBLASLt's first suggestion is often not its fastest
+// (docs/performance.md). The more, the better; other tiles get 0, and keep their order.
+static int favour(const GemmCall *call, Traits traits) {
+  bool adds = call->addend.data;
+  if (call->a.type < FP8C_E4M3 || call->row_scales || call->rows * call->columns < MANY_RESULTS)
+    return 0;
+  switch (traits.tile) {
+  case CUBLASLT_MATMUL_TILE_128x160: return call->fast_accum ? 4 : 0;
+  case CUBLASLT_MATMUL_TILE_176x128: return call->fast_accum && !adds ? 3 : 0;
+  case CUBLASLT_MATMUL_TILE_168x128: return call->fast_accum && !adds ? 2 : 0;
+  case CUBLASLT_MATMUL_TILE_128x128: return call->fast_accum != adds;
+  default: return 0;
+  }
+}
+
+int candidates_pick(const GemmCall *call, const Traits *suggestions, int count, bool on_hopper) {
+  int first = -1;
+  for (int i = 0; i < count; i++)
+    if (is_usable(call, suggestions[i]) &&
+        (first < 0 || (on_hopper && favour(call, suggestions[i]) > favour(call, suggestions[first]))))
+      first = i;
+  for (int i = 0, candidate = 0; i < count; i++)
+    if (i != first && is_usable(call, suggestions[i]) && ++candidate == call->candidate)
+      return i;
+  return first;
+}
