@@ -4,9 +4,8 @@ import itertools
 import os
 import pathlib
 import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,21 +48,14 @@ def feed_forward(layers: Any, x: torch.Tensor) -> torch.Tensor:
     return x + layers.w2(torch.nn.functional.silu(layers.w1(h)) * layers.w3(h))
 
 
-PLAIN_SHAPES = [
-    (4096, 4096, 4096),
-    (16384, 8192, 1280),
-    (16384, 1024, 8192),
-    (16384, 8192, 7168),
-    (16384, 3584, 8192),
-    (1024, 2048, 2048),
-]
+LARGE_SHAPES = "4096x4096x4096", "16384x8192x1280", "16384x1024x8192", "16384x8192x7168", "16384x3584x8192"
 FFN_WEIGHTS: dict[str, tuple[int, ...]] = {
     "norm": (4096,),
     "w1": (14336, 4096),
     "w3": (14336, 4096),
     "w2": (4096, 14336),
 }
-CASES = {"x".join(map(str, shape)): linear_case("plain", *shape) for shape in PLAIN_SHAPES}
+CASES = {shape: linear_case("plain", *map(int, shape.split("x"))) for shape in (*LARGE_SHAPES, "1024x2048x2048")}
 CASES |= {graph: linear_case(graph, 4096, 4096, 4096) for graph in ("after_layer_norm", "after_sigmoid")}
 CASES["ffn"] = Case("ffn.ir", "ffn", {"D": 4096, "H": 14336}, 8192, FFN_WEIGHTS, feed_forward)
 
@@ -84,11 +76,11 @@ def weights_of(layers: Any) -> Tensors:
     return {name.removesuffix(".weight"): weight for name, weight in layers.named_parameters()}
 
 
-def random_batches(case: Case, layers: Any) -> list[Tensors]:
+def random_batches(case: Case, layers: Any, sets: int = SETS) -> list[Tensors]:
     x = torch.empty(case.tokens, next(iter(case.sizes.values())), device="cuda", dtype=torch.bfloat16)
     with torch.no_grad():
         y = case.forward(layers, x)
-    return [{"x": torch.randn_like(x), "y.grad": torch.randn_like(y)} for _ in range(SETS)]
+    return [{"x": torch.randn_like(x), "y.grad": torch.randn_like(y)} for _ in range(sets)]
 
 
 def torch_step(forward: Callable[..., torch.Tensor], layers: Any, batches: list[Tensors]) -> Step:
@@ -114,12 +106,12 @@ def compile_case(case: Case, *flags: str) -> pathlib.Path:
 
 def tuning_flag(case: Case, library: pathlib.Path) -> str:
     choices = library.with_suffix(".tuning")
-    subprocess.run([FP8C, "tune", library, f"-DM={case.tokens}", "-o", choices], check=True, stdout=sys.stderr)
+    subprocess.run([FP8C, "tune", library, f"-DM={case.tokens}", "-o", choices], check=True, stdout=subprocess.DEVNULL)
     return f"--tuning={choices}"
 
 
-def fp8c_step(model: Library, layers: Any, batches: list[Tensors]) -> Step:
-    return lambda index: model(weights_of(layers) | batches[index])
+def fp8c_step(model: Library, layers: Any, batches: list[Tensors], kinds: Collection[str] = ()) -> Step:
+    return lambda index: model(weights_of(layers) | batches[index], kinds)
 
 
 def least_decibels(got: list[Any], wanted: list[Any]) -> float:

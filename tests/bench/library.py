@@ -2,8 +2,8 @@
 
 import ctypes
 import pathlib
-from collections.abc import Mapping
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
+from collections.abc import Collection, Mapping
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 import torch
@@ -34,7 +34,14 @@ class Sizes(ctypes.Structure):
 
 
 class Launch(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("index", c_int), ("kind", c_char_p))
+    _fields_ = (
+        ("size", c_size_t),
+        ("index", c_int),
+        ("kind", c_char_p),
+        ("name", c_char_p),
+        ("bytes_read", c_double),
+        ("bytes_written", c_double),
+    )
 
 
 Observer = CFUNCTYPE(c_int, c_void_p, POINTER(Launch))
@@ -88,7 +95,6 @@ class Library:
         names = descriptor.dimension_names[: descriptor.dimension_count]
         self.dimensions = (c_int64 * len(names))(*(dimensions[name.decode()] for name in names))
         self.model = c_void_p()
-        self.only_gemms = False  # Skips the kernels, and leaves the GEMMs on what an earlier call made.
         self.sizes = Sizes(ctypes.sizeof(Sizes))
         self.check(descriptor.open(ctypes.byref(descriptor), torch.cuda.current_device(), self.model))
         self.check(descriptor.sizes(ctypes.byref(descriptor), self.dimensions, self.sizes))
@@ -117,8 +123,6 @@ class Library:
         call.workspace, call.workspace_bytes = self.workspace.data_ptr(), self.workspace.numel()
         call.saved, call.saved_bytes = self.saved.data_ptr(), self.saved.numel()
         call.stream = torch.cuda.current_stream().cuda_stream
-        if self.only_gemms:
-            call.before_launch = Observer(lambda _, launch: launch.contents.kind == b"gemm")
         return call, results
 
     def step(self, call: Call) -> None:
@@ -128,19 +132,23 @@ class Library:
                 call.entry = entry
                 self.check(self.descriptor.call(self.model, call))
 
-    def count_launches(self, call: Call) -> int:
-        seen: list[int] = []
+    def launches(self, inputs: Mapping[str, torch.Tensor]) -> list[tuple[str, float]]:
+        """The kind of each launch, and the bytes that it moves."""
+        seen: list[tuple[str, float]] = []
 
         def observe(_: int, launch: Any) -> int:
-            seen.append(launch.contents.index)
-            return 1
+            seen.append((launch[0].kind.decode(), launch[0].bytes_read + launch[0].bytes_written))
+            return 0
 
+        call, _results = self.prepare(inputs)
         call.before_launch = Observer(observe)
         self.step(call)
-        call.before_launch = Observer()
-        return len(seen)
+        return seen
 
-    def __call__(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def __call__(self, inputs: Mapping[str, torch.Tensor], kinds: Collection[str] = ()) -> dict[str, torch.Tensor]:
+        """With `kinds`, other launches are skipped."""
         call, results = self.prepare(inputs)
+        if kinds:
+            call.before_launch = Observer(lambda _, launch: launch[0].kind.decode() in kinds)
         self.step(call)
         return results

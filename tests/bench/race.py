@@ -1,5 +1,6 @@
 """Times candidates side by side. Each is a CUDA graph over several sets of inputs, so that none stays in L2."""
 
+import random
 import statistics
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -38,9 +39,11 @@ class Outcome(NamedTuple):
     spreads: dict[str, float]  # The interquartile range, over the median.
 
 
-def race(steps: Mapping[str, Step], sets: int, rounds: int = 11) -> Outcome:
+def race(steps: Mapping[str, Step], sets: int, rounds: int = 15) -> Outcome:
     recorded = {name: record(step, sets) for name, step in steps.items()}
-    laps = [{name: replay_microseconds(graph) / sets for name, (graph, _) in recorded.items()} for _ in range(rounds)]
+    # A GPU at its power limit is slower after a hungry entrant, so each round has an order of its own.
+    orders = (random.Random(seed).sample(list(steps), len(steps)) for seed in range(rounds))
+    laps = [{name: replay_microseconds(recorded[name][0]) / sets for name in order} for order in orders]
     quartiles = {name: statistics.quantiles(lap[name] for lap in laps) for name in steps}
     return Outcome(
         {name: median for name, (_, median, _) in quartiles.items()},

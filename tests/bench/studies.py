@@ -133,8 +133,9 @@ def host() -> None:
     layers = torch_layers(case)
     for recipe, path in each_recipe(case).items():
         model = Library(path, {"M": case.tokens})
-        call, _results = model.prepare(weights_of(layers) | random_batches(case, layers)[0])
-        launches, seconds = model.count_launches(call), []
+        inputs = weights_of(layers) | random_batches(case, layers)[0]
+        call, _results = model.prepare(inputs)
+        launches, seconds = len(model.launches(inputs)), []
         for _ in range(50):
             torch.cuda.synchronize()
             start = time.perf_counter()
