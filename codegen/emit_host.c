@@ -102,6 +102,14 @@ static void emit_buffers(Text *out, const Plan *plan) {
   text_print(out, "NO_BUFFER};\n\n");
 }
 
+static void emit_saved_terms(Text *out, const Plan *plan) {
+  text_print(out, "static const fp8c_extent saved_terms[] = {{0}");
+  Traffic terms = plan_saved_bound(plan);
+  EACH (term, terms)
+    text_print(out, ", %s", extent_text(out, term->a.extent));
+  text_print(out, "};\n\n");
+}
+
 static const char *matrix_text(const Text *out, const MatrixPlan *matrix) {
   return FORMAT("{%d, %s, %s, %d}", matrix->buffer, type_constants[matrix->type], size_text(out, matrix->pitch),
                 matrix->transposed);
@@ -155,7 +163,7 @@ static void emit_program(Text *out, const Plan *plan, const Targets *targets, co
              "  .descriptor = {sizeof(fp8c_descriptor), FP8C_ABI_VERSION, \"%s\", \"%s\", 0x%x, %d, dimension_names, "
              "%d, tensors,\n"
              "                 runtime_open, runtime_close, runtime_sizes, runtime_call, runtime_fallback_gemms, "
-             "runtime_error},\n"
+             "runtime_error,\n                 sizeof saved_terms / sizeof *saved_terms, saved_terms},\n"
              "  .backend = &fp8c_%s_backend,\n",
              descriptor->graph_name, targets_text(out->arena, targets), descriptor->entries,
              descriptor->dimension_count, descriptor->tensor_count, targets->cpu ? "host" : "cuda");
@@ -188,6 +196,7 @@ void emit_host_code(Text *out, const Plan *plan, const Targets *targets, const c
   else
     emit_gpu_kernel_table(out, plan, targets);
   emit_buffers(out, plan);
+  emit_saved_terms(out, plan);
   text_print(out, "static const Launch launches[] = {\n");
   EACH (launch, plan->launches)
     emit_launch(out, launch);

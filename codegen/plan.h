@@ -46,6 +46,8 @@ Plan *plan_build(const Schedule *schedule, bool reuse_buffers);
 void plan_print(Text *out, const Plan *plan);
 // Says where each buffer lies. With `reuse`, buffers whose lives do not overlap share memory.
 void plan_memory(Plan *plan, bool reuse);
+// A sum of extents that is never less than the bytes of the saved values.
+Traffic plan_saved_bound(const Plan *plan);
 
 const char *launch_kind_name(LaunchKind kind);
 const char *traffic_text(const Graph *graph, Traffic traffic);

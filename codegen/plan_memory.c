@@ -1,12 +1,12 @@
 // Sizes depend on the open dimensions, so offsets cannot be fixed here. This packs the workspace for a typical batch,
 // and keeps only the order from the bottom up; the runtime stacks the buffers in that order at their true sizes. So
 // fewer tokens never need more memory.
-#include "codegen/plan.h"
+#include "codegen/planner.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_HOSTS_TRIED = 16 };
+enum { MOST_HOSTS_TRIED = 16, ALIGNMENT_AND_GAP = 2 * FP8C_WORKSPACE_ALIGNMENT };
 
 typedef struct Box {
   Buffer *buffer;
@@ -142,4 +142,25 @@ void plan_memory(Plan *plan, bool reuse) {
   EACH (placed, temporaries)
     PUSH(plan->graph->arena, plan->stacking, (int)((PlannedBuffer *)(*placed)->buffer - plan->buffers.items));
   arena_release(&scratch);
+}
+
+// A padded size is at most its extent plus its slack.
+static Dim part_of(Size size, bool slack) {
+  return slack ? dim_fixed(MAX(size.multiple - 1, 0)) : (Dim){size.extent.factor, size.extent.powers};
+}
+
+Traffic plan_saved_bound(const Plan *plan) {
+  Arena *arena = plan->graph->arena;
+  Traffic bound = {0};
+  EACH (planned, plan->buffers) {
+    const Buffer *buffer = &planned->layout;
+    if (buffer->space != SPACE_SAVED)
+      continue;
+    traffic_add(arena, &bound, dim_fixed(ALIGNMENT_AND_GAP));
+    for (int slack = 0; slack < 4; slack++)
+      traffic_add(arena, &bound,
+                  dim_multiply(dim_fixed(buffer->element_bytes),
+                               dim_multiply(part_of(buffer->rows, slack & 1), part_of(buffer->pitch, slack & 2))));
+  }
+  return bound;
 }

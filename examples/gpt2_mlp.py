@@ -12,7 +12,7 @@ import tempfile
 import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GPT2Model
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
 
 HERE = pathlib.Path(__file__).parent
 LEAST_DECIBELS = 20

@@ -108,6 +108,10 @@ struct fp8c_descriptor {
   uint64_t (*fallback_gemms)(const fp8c_model *model);
   /* Why this thread's last failed call failed. */
   const char *(*error)(void);
+
+  /* These add up to at least saved_bytes, for callers that need it as a formula. */
+  int saved_term_count;
+  const fp8c_extent *saved_terms;
 };
 
 #endif

@@ -15,6 +15,7 @@ typedef struct {
   GemmMatrix a, b, result;
   GemmMatrix bias, addend;        // Their data is NULL if there is none. The addend may be the result itself.
   const float *scale_a, *scale_b; // NULL for 1.
+  const float *sums;              // For the plain kernel: NULL, or the unscaled products, already summed.
   long long rows, columns, inner;
   int row_scales, fast_accum;
   long long candidate; // Which of cuBLASLt's usable algorithms, counting from 0.

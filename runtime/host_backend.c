@@ -4,6 +4,9 @@
 
 #include "runtime/backend.h"
 #include "runtime/fibers.h"
+#include "runtime/host_gemm.h"
+
+enum { SMALL_GEMM = 1 << 17 };
 
 typedef struct {
   const Program *program;
@@ -41,28 +44,18 @@ static fp8c_status host_launch(void *state, int kernel, unsigned blocks, void **
   return fibers_launch(host->fibers, &host->program->kernels[kernel], blocks, arguments);
 }
 
-// cuBLASLt's rules for FP8 on sm_90, so that a plan that a GPU would refuse is refused here too.
-static bool cublas_would_take(const GemmCall *call) {
-  if (call->a.type < FP8C_E4M3)
-    return call->a.type == call->b.type && (call->result.type == call->a.type || call->result.type == FP8C_F32);
-  long long result_bytes = call->result.type == FP8C_F32 ? 4 : 2;
-  long long sizes =
-      call->inner | call->a.pitch | call->b.pitch | call->columns * result_bytes | call->result.pitch * result_bytes;
-  uintptr_t addresses = (uintptr_t)call->a.data | (uintptr_t)call->b.data | (uintptr_t)call->result.data |
-                        (uintptr_t)call->scale_a | (uintptr_t)call->scale_b;
-  bool types = call->a.type == FP8C_E4M3 ? call->b.type == FP8C_E4M3 || call->b.type == FP8C_E5M2
-                                         : call->a.type == FP8C_E5M2 && call->b.type == FP8C_E4M3;
-  bool epilogue = !(call->bias.data && call->result.type == FP8C_F32) && call->addend.pitch * result_bytes % 16 == 0;
-  return types && epilogue && sizes % 16 == 0 && addresses % 16 == 0 && !call->a.transposed && !call->b.transposed &&
-         (!call->row_scales || (call->scale_a && call->scale_b));
-}
-
-// The plain kernel stands in for cuBLASLt as well.
+// The plain kernel stands in for cuBLASLt as well. For a large GEMM it only finishes sums that were made faster.
 static fp8c_status host_gemm(void *state, const GemmCall *call, void *workspace, void *stream, bool *refused) {
   (void)workspace;
-  *refused = !cublas_would_take(call);
-  return *refused ? FP8C_OK
-                  : host_launch(state, ((Host *)state)->program->gemm_kernel, 1, (void *[]){(void *)call}, stream);
+  if ((*refused = !cublas_would_take(call)))
+    return FP8C_OK;
+  GemmCall rest = *call;
+  float *sums =
+      (double)call->rows * (double)call->columns * (double)call->inner > SMALL_GEMM ? host_gemm_sums(call) : NULL;
+  rest.sums = sums;
+  fp8c_status status = host_launch(state, ((Host *)state)->program->gemm_kernel, 1, (void *[]){&rest}, stream);
+  free(sums);
+  return status;
 }
 
 static const char *host_gemm_provider(void *state) {

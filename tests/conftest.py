@@ -4,6 +4,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--rewrite-golden", action="store_true", help="accept the golden tests' present output")
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
     parser.addoption("--random-graphs", default="0:75", help="the seeds of the random graphs, as FIRST:END")
 
 
@@ -15,3 +16,5 @@ def pytest_generate_tests(metafunc):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not harness.has_gpu():
         pytest.skip("no GPU with FP8")
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")

@@ -35,9 +35,9 @@ DEVICE void plain_gemm(const GemmCall &call) {
   for (Index i = Index(block_index()) * SUPPORT_THREADS + thread_index(); i < call.rows * call.columns;
        i += Index(block_count()) * SUPPORT_THREADS) {
     Index row = i / call.columns, column = i % call.columns, at = row * call.result.pitch + column;
-    float sum = 0;
+    float sum = call.sums ? call.sums[i] : 0;
     NO_UNROLL
-    for (Index k = 0; k < call.inner; k++)
+    for (Index k = 0; k < call.inner && !call.sums; k++)
       sum += matrix_element(call.a, row, k) * matrix_element(call.b, column, k);
     sum *= call.scale_a && call.inner ? call.scale_a[call.row_scales ? row : 0] : 1.0F;
     sum *= call.scale_b && call.inner ? call.scale_b[call.row_scales ? column : 0] : 1.0F;

@@ -43,7 +43,7 @@ def linear_case(graph: str, m: int, k: int, n: int) -> Case:
     return Case("linear.ir", graph, {"K": k, "N": n}, m, weights | {"w": (n, k)}, forwards[graph])
 
 
-def feed_forward(layers: Any, x: torch.Tensor) -> torch.Tensor:
+def feed_forward(layers: Any, x: torch.Tensor) -> Any:
     h = torch.nn.functional.rms_norm(x, x.shape[-1:], layers.norm, 1e-5)
     return x + layers.w2(torch.nn.functional.silu(layers.w1(h)) * layers.w3(h))
 
@@ -67,7 +67,9 @@ def torch_layers(case: Case) -> Any:
         setattr(
             layers,
             name,
-            torch.nn.Linear(*shape[::-1], bias=False) if matrix else torch.nn.Parameter(1 + torch.randn(shape) / 9),
+            torch.nn.Linear(shape[1], shape[0], bias=False)
+            if matrix
+            else torch.nn.Parameter(1 + torch.randn(shape) / 9),
         )
     return layers.to("cuda", torch.bfloat16)
 

@@ -8,7 +8,7 @@ import torch
 from cases import Case, Tensors, torch_step
 from race import Step
 
-SETTINGS = {"default": {}, "autotuned": {"coordinate_descent_tuning": True}}
+SETTINGS: dict[str, Any] = {"default": {}, "autotuned": {"coordinate_descent_tuning": True}}
 
 
 @functools.cache

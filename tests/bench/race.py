@@ -57,3 +57,11 @@ def streaming_bytes_per_microsecond() -> float:
     source, target = torch.randn(2, 1 << 28, device="cuda")
     times = race({"stream": lambda _: torch.neg(source, out=target)}, 1).microseconds
     return float(2 * source.nbytes / times["stream"])
+
+
+def peak_megabytes(step: Step, held_bytes: int = 0) -> float:
+    torch._C._cuda_clearCublasWorkspaces()  # So that PyTorch's counts, as fp8c's does.
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    step(0)
+    return float(torch.cuda.max_memory_allocated() - before + held_bytes) / 1e6

@@ -30,18 +30,10 @@ from cases import (
     weights_of,
 )
 from library import Library
-from race import Step, race, streaming_bytes_per_microsecond
+from race import peak_megabytes, race, streaming_bytes_per_microsecond
 from training_report import Row, draw, tabulate
 
 TOLERATED_DECIBELS = 1.0  # fp8c may be this much further from bf16 than torchao is.
-
-
-def peak_megabytes(step: Step, held_bytes: int = 0) -> float:
-    torch._C._cuda_clearCublasWorkspaces()  # So that PyTorch's counts, as fp8c's does.
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    step(0)
-    return float(torch.cuda.max_memory_allocated() - before + held_bytes) / 1e6
 
 
 class Heat:

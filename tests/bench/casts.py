@@ -1,6 +1,6 @@
 """Races fp8c's memory-bound kernels against eager PyTorch and torch.compile, and prints the manual's table.
 
-python tests/bench/kernels.py     (needs a GPU, PyTorch and build/fp8c)
+python tests/bench/casts.py     (needs a GPU, PyTorch and build/fp8c)
 """
 
 import math

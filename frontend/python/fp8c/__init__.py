@@ -1,0 +1,27 @@
+"""FP8 layers for PyTorch. The names below are the whole public interface; docs/pytorch.md explains them."""
+
+import torch
+
+from fp8c.backend import backend as _backend
+from fp8c.backend.report import Report, report
+from fp8c.compiler import CompileError
+from fp8c.conversion import Linear, convert
+from fp8c.layer import Layer, compile, load
+from fp8c.state import load_state_dict, state_dict
+
+__all__ = [
+    "CompileError",
+    "Layer",
+    "Linear",
+    "Report",
+    "compile",
+    "convert",
+    "load",
+    "load_state_dict",
+    "report",
+    "state_dict",
+]
+
+# An installed package is found by its entry point, even before it is imported.
+if "fp8c" not in torch.compiler.list_backends(exclude_tags=()):
+    torch._dynamo.register_backend(_backend, "fp8c")

@@ -1,0 +1,96 @@
+"""runtime/fp8c.h, for ctypes."""
+
+import ctypes
+import enum
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
+
+VERSION = 1
+TENSOR_ALIGNMENT = 16
+WORKSPACE_ALIGNMENT = 256
+
+
+class Role(enum.IntEnum):
+    INPUT = 0
+    OUTPUT = 1
+    OUTPUT_GRADIENT = 2
+    INPUT_GRADIENT = 3
+    ACCUMULATOR = 4
+    STATE = 5
+
+
+class Entry(enum.IntEnum):
+    FORWARD = 1
+    BACKWARD = 2
+
+
+class Extent(ctypes.Structure):
+    _fields_ = (("factor", c_int64), ("powers", c_uint64))
+
+
+class TensorInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("role", c_int),
+        ("type", c_int),
+        ("entries", c_uint),
+        ("rank", c_int),
+        ("shape", Extent * 6),
+    )
+
+
+class Sizes(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("workspace_bytes", c_size_t), ("saved_bytes", c_size_t))
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("index", c_int),
+        ("kind", c_char_p),
+        ("name", c_char_p),
+        ("bytes_read", c_double),
+        ("bytes_written", c_double),
+    )
+
+
+Observer = CFUNCTYPE(c_int, c_void_p, POINTER(Launch))
+
+
+class Call(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("entry", c_int),
+        ("dimensions", POINTER(c_int64)),
+        ("tensors", POINTER(c_void_p)),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("saved", c_void_p),
+        ("saved_bytes", c_size_t),
+        ("stream", c_void_p),
+        ("before_launch", Observer),
+        ("context", c_void_p),
+        ("gemm_candidate", c_int),
+    )
+
+
+class Descriptor(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("abi_version", c_int),
+        ("graph_name", c_char_p),
+        ("targets", c_char_p),
+        ("entries", c_uint),
+        ("dimension_count", c_int),
+        ("dimension_names", POINTER(c_char_p)),
+        ("tensor_count", c_int),
+        ("tensors", POINTER(POINTER(TensorInfo))),
+        ("open", CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_void_p))),
+        ("close", CFUNCTYPE(None, c_void_p)),
+        ("sizes", CFUNCTYPE(c_int, c_void_p, POINTER(c_int64), POINTER(Sizes))),
+        ("call", CFUNCTYPE(c_int, c_void_p, POINTER(Call))),
+        ("fallback_gemms", CFUNCTYPE(c_uint64, c_void_p)),
+        ("error", CFUNCTYPE(c_char_p)),
+        ("saved_term_count", c_int),
+        ("saved_terms", POINTER(Extent)),
+    )

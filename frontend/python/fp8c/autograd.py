@@ -1,0 +1,75 @@
+"""Runs a program or a library under autograd."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fp8c import operators
+from fp8c.arguments import bind
+from fp8c.compiler import Program, build
+from fp8c.library import Dimensions, Library, open_library
+from fp8c.tracing import one_node
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, library: Library, dimensions: Dimensions, state: list[Tensor], *inputs: Tensor) -> Any:
+        *outputs, saved = operators.forward(library.path, dimensions, inputs, state)
+        # State is not saved for backward: a hook might hand back a copy.
+        ctx.library, ctx.dimensions, ctx.state = library, dimensions, state
+        ctx.save_for_backward(saved, *inputs)
+        ctx.mark_non_differentiable(*(output for output in outputs if output.dtype.itemsize == 1))
+        return tuple(outputs)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        library: Library = ctx.library
+        saved, *inputs = ctx.saved_tensors
+        given = {f"{port.name}.grad": gradient for port, gradient in zip(library.outputs, gradients, strict=True)}
+        wanted = [given[port.name].contiguous() for port in library.output_gradients]
+        results = operators.backward(library.path, ctx.dimensions, saved, inputs, ctx.state, wanted)
+        found = {port.name: result for port, result in zip(library.input_gradients, results, strict=True)}
+        return None, None, None, *(found.get(f"{port.name}.grad") for port in library.inputs)
+
+
+def _differentiated(names: Sequence[str], inputs: Sequence[Tensor]) -> list[str]:
+    return [
+        name for name, tensor in zip(names, inputs, strict=True) if tensor.requires_grad and torch.is_grad_enabled()
+    ]
+
+
+@one_node
+def run_library(path: str, inputs: Sequence[Tensor], state: Mapping[str, Tensor]) -> list[Tensor]:
+    library = open_library(path)
+    used_state = [state[port.name] for port in library.state]
+    dimensions = bind(library, library.inputs + library.state, [*inputs, *used_state])
+    inputs = [tensor.contiguous() for tensor in inputs]
+    differentiated = _differentiated([port.name for port in library.inputs], inputs)
+    if not differentiated:
+        return list(operators.forward(path, dimensions, inputs, used_state)[:-1])
+    for name in differentiated:
+        if all(port.name != f"{name}.grad" for port in library.input_gradients):
+            raise ValueError(f"{name} requires a gradient, but {library.name} was compiled without one for it")
+    return list(_Step.apply(library, dimensions, used_state, *inputs))  # type: ignore[no-untyped-call]
+
+
+def build_for(program: Program, device: torch.device, differentiated: Sequence[str], has_state: bool) -> str:
+    """Without gradients it is still a training build if there is state, since that one's forward changes none."""
+    if 0 < len(differentiated) < len(program.inputs):
+        return build(program, device, f"--train={','.join(differentiated)}")
+    return build(program, device, "--train") if differentiated or has_state else build(program, device)
+
+
+@one_node
+def run_program(
+    fields: tuple[Any, ...], inputs: Sequence[Tensor], state: Mapping[str, Tensor], trains: bool = True
+) -> list[Tensor]:
+    """`fields` is a Program as a plain tuple, which an FX graph can hold."""
+    program = Program(*fields)
+    device = [*inputs, *state.values()][0].device
+    differentiated = _differentiated(program.inputs, inputs)
+    path = build_for(program, device, differentiated, bool(state)) if trains else build(program, device)
+    return run_library(path, inputs, state)

@@ -1,0 +1,97 @@
+"""The torch.compile back end: fp8c takes the linears with what surrounds them, and Inductor the rest."""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+from fp8c.autograd import build_for
+from fp8c.backend.report import GRAPHS
+from fp8c.backend.rewrite import FILTERED, GraphRewriter, History, Rewriting
+from fp8c.backend.translate import example
+from fp8c.recipes import Choices
+from fp8c.state import fresh, move, state_of_weight
+
+MOST_COMPILERS = 4  # Each has threads of its own.
+
+
+def _editable_copy(module: GraphModule) -> GraphModule:
+    """Dynamo goes on using its own graph, and AOTAutograd needs what Dynamo has attached to it."""
+    twin = GraphModule(module, copy.deepcopy(module.graph))
+    vars(twin).update({name: value for name, value in vars(module).items() if name not in vars(twin)}, meta=module.meta)
+    for node, original in zip(twin.graph.nodes, module.graph.nodes, strict=True):
+        if hasattr(original, "_dynamo_source"):
+            node._dynamo_source = original._dynamo_source
+    return twin
+
+
+def _history_of(weight: Tensor, history: History) -> Tensor:
+    state = state_of_weight(weight)
+    if history.name not in state:
+        state[history.name] = fresh(history.port.shape(()), history.port.dtype, weight.device)
+    elif state[history.name].device != weight.device:
+        move(state, weight.device)
+    return state[history.name]
+
+
+def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    settings = (torch._inductor.list_mode_options(mode) if mode else {}) | {
+        name.replace("-", "_"): value for name, value in options.items()
+    }
+    for name in settings.keys() - torch._inductor.list_options():
+        raise ValueError(f"unknown option {name!r}; fp8c takes recipe, recompute, filter, mode and Inductor's options")
+    return settings
+
+
+class Backend:
+    __name__ = "fp8c"
+
+    def __call__(
+        self,
+        module: GraphModule,
+        example_inputs: Sequence[Any],
+        mode: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Callable[..., Any]:
+        from torch._inductor.compile_fx import compile_fx
+
+        rest = dict(options or {})
+        choices = Choices(**{name: rest.pop(name) for name in ("recipe", "recompute") if name in rest})
+        rewriting = Rewriting(choices, rest.pop("filter", None))
+        settings = _inductor_settings(rest.pop("mode", mode), rest)
+        module = _editable_copy(module)
+        placeholders = module.graph.find_nodes(op="placeholder")
+        inputs = {node: place for place, node in enumerate(placeholders)}
+        histories = GraphRewriter(rewriting, module, inputs).rewrite()
+        with ThreadPoolExecutor(MOST_COMPILERS) as pool:  # Tracing would compile them one by one.
+            for job in [pool.submit(build_for, *needs, has_state=choices.has_state) for needs in rewriting.builds]:
+                job.result()
+        examples = [
+            example(placeholders[history.weight]).new_empty(history.port.shape(()), dtype=history.port.dtype)
+            for history in histories
+        ]
+        compiled: Any = compile_fx(module, [*example_inputs, *examples], config_patches=settings)
+        GRAPHS.append(rewriting.report)
+        for name, reason in rewriting.report.left_linears.items():
+            if reason != FILTERED:
+                warnings.warn(f"fp8c left the linear {name} out of FP8: {reason}", stacklevel=1)
+
+        # Dynamo reuses a graph for other modules of the same class, so state is looked up at each call.
+        def run(*arguments: Any) -> Any:
+            for place in rewriting.weights:
+                state_of_weight(arguments[place])
+            return compiled(*arguments, *(_history_of(arguments[history.weight], history) for history in histories))
+
+        return run
+
+    def reset(self) -> None:
+        GRAPHS.clear()
+        torch._TorchCompileInductorWrapper(None, None, False).reset()
+
+
+backend = Backend()

@@ -1,0 +1,48 @@
+"""Which nodes of Dynamo's graph do more than compute a value. Nothing may move across those."""
+
+import inspect
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from fp8c.backend.translate import example, op_name
+
+_IN_PLACE_OPERATORS = {"setitem", *(f"i{name}" for name in dir(operator) if hasattr(operator, f"__i{name}__"))}
+_KNOWN_MODULES = "torch", "_operator", "builtins", "math"
+
+
+def _arguments(node: Node) -> dict[str, Any]:
+    if inspect.isfunction(node.target):
+        return dict(zip(inspect.signature(node.target).parameters, node.args, strict=False)) | dict(node.kwargs)
+    return dict(node.kwargs)
+
+
+def may_mutate(node: Node) -> bool:
+    if node.op not in ("call_function", "call_method", "call_module"):
+        return False
+    if isinstance(node.target, torch._ops.OpOverload):
+        return bool(node.target._schema.is_mutable)
+    if isinstance(node.target, torch._ops.OpOverloadPacket):
+        return any(schema.is_mutable for schema in node.target._schemas.values())
+    name, arguments = op_name(node), _arguments(node)
+    module = getattr(node.target, "__module__", None) or "torch"
+    opaque = node.op == "call_module" or isinstance(node.target, torch._ops.HigherOrderOperator)
+    return (
+        opaque
+        or module.partition(".")[0] not in _KNOWN_MODULES
+        or name.endswith("_")
+        or name in _IN_PLACE_OPERATORS
+        or bool(arguments.get("inplace"))
+        or arguments.get("out") is not None
+    )
+
+
+def is_barrier(node: Node) -> bool:
+    """A call that gives no value is there for its effect, such as a change of autocast, grad mode or stream."""
+    if node.op not in ("call_function", "call_method", "call_module") or op_name(node).startswith(
+        ("_assert", "_check")
+    ):
+        return False
+    return may_mutate(node) or example(node) is None or op_name(node) in ("_enter_autocast", "_exit_autocast")

@@ -1,0 +1,197 @@
+"""Replaces each region of Dynamo's graph with a call of its compiled form."""
+
+import dataclasses
+import operator
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from fp8c.autograd import run_program
+from fp8c.backend.effects import may_mutate
+from fp8c.backend.regions import Region
+from fp8c.backend.report import Report, Taken
+from fp8c.backend.source import Source, write_source
+from fp8c.backend.translate import LINEARS, Translation, Untranslatable, example, op_name, translate
+from fp8c.compiler import Program, build
+from fp8c.library import Port, open_library
+from fp8c.recipes import Choices, Filter
+
+FILTERED = "the filter left it out"
+
+
+@dataclasses.dataclass
+class Rewriting:
+    """What is shared by a graph and its checkpointed subgraphs."""
+
+    choices: Choices
+    filter: Filter | None
+    report: Report = dataclasses.field(default_factory=Report)
+    weights: set[int] = dataclasses.field(default_factory=set)  # The places of the inputs that are FP8 weights.
+    builds: set[tuple[Program, torch.device, tuple[str, ...]]] = dataclasses.field(default_factory=set)
+
+
+class History(NamedTuple):
+    weight: int  # Its place among the outermost graph's inputs.
+    name: str
+    port: Port
+
+
+def _linear_name(node: Node) -> str:
+    """The path of the module that calls it, from a source such as L['self']._modules['mlp'].up."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    words = re.findall(r"\w+", paths[-1]) if paths else []
+    hidden = "L", "G", "getattr", "self", "_modules", "_orig_mod", "_checkpoint_wrapped_module"
+    return ".".join(word for word in words if word not in hidden) or node.name
+
+
+def _forget_size_queries(graph: Graph) -> None:
+    """A tensor that is only asked for its size would otherwise have to exist."""
+    known: dict[object, Node] = {}
+    for node in graph.nodes:
+        if isinstance(size := example(node), torch.SymInt):
+            node.replace_all_uses_with(known.setdefault(size.node.expr, node))
+    for node in reversed(graph.nodes):
+        asks = op_name(node) in ("size", "getitem", "sym_size.int") and isinstance(
+            example(node), torch.SymInt | torch.Size | int
+        )
+        if asks and node.op != "placeholder" and not node.users:
+            graph.erase_node(node)
+
+
+class GraphRewriter:
+    def __init__(self, rewriting: Rewriting, module: GraphModule, inputs: Mapping[Node, int]) -> None:
+        """`inputs` has the placeholders that are the outermost graph's, with their places there."""
+        self.rewriting, self.module, self.graph, self.inputs = rewriting, module, module.graph, inputs
+        self.histories: dict[History, Node] = {}  # The placeholders that it has added, in order.
+        self.translations: dict[Node, Translation] = {}
+
+    def _translate(self, node: Node) -> Translation:
+        step = translate(node)
+        chooses = self.rewriting.filter
+        if step.weight and chooses and not chooses(_linear_name(node), example(step.weight)):
+            raise Untranslatable(FILTERED)
+        return step
+
+    def _placeholder_for(self, history: History) -> Node:
+        if history not in self.histories:
+            with self.graph.inserting_after(self.graph.find_nodes(op="placeholder")[-1]):
+                node = self.histories[history] = self.graph.placeholder(f"fp8c_history_{len(self.histories)}")
+            node._dynamo_source = None
+            node.meta["tensor_dict"] = {"_dynamo_static_input_type": "unguarded"}  # CUDA graphs must not copy it.
+        return self.histories[history]
+
+    def _state_for(self, source: Source, device: torch.device) -> dict[str, History]:
+        if not self.rewriting.choices.has_state:
+            return {}
+        ports = {port.name: port for port in open_library(build(source.program, device, "--train")).state}
+        owners = {name: name.split(".", 1) for name in ports}
+        return {
+            name: History(self.inputs[source.weights[weight]], rest, ports[name]._replace(place=0, name=rest))
+            for name, (weight, rest) in owners.items()
+        }
+
+    def _call(self, region: Region, source: Source) -> dict[Node, Node]:
+        """Adds the call behind the region, and returns what stands for each of its outputs."""
+        graph, last = self.graph, region.steps[-1].node
+        device = example(last).device
+        state = {name: self._placeholder_for(history) for name, history in self._state_for(source, device).items()}
+        # Backward reads the inputs again, where eager PyTorch might have kept something else.
+        protects = any(node > last and may_mutate(node) for node in graph.nodes)
+        with graph.inserting_before(last.next):
+            arguments = []
+            for node in region.inputs:
+                is_matrix = example(node).dim() >= 2
+                argument = graph.call_method("flatten", (node, 0, -2)) if is_matrix else node
+                arguments.append(graph.call_method("clone", (argument,)) if is_matrix and protects else argument)
+            call = graph.call_function(
+                run_program, (tuple(source.program), [*arguments, *source.weights.values()], state)
+            )
+            results = {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(source.results)}
+            return {
+                node: graph.call_function(_with_tokens_of, (results[region.origin(node)], region.with_tokens_of(node)))
+                for node in region.outputs
+            }
+
+    def _replace(self, region: Region) -> None:
+        source = write_source(region, self.rewriting.choices, self.inputs.__contains__)
+        early_users = region.early_users()
+        self._record(region, source)
+        stand_ins = self._call(region, source)
+        for node in reversed(early_users):
+            max(stand_ins.values()).append(node)
+        for node, stand_in in stand_ins.items():
+            stand_in.meta = dict(node.meta)
+            users = [user for user in node.users if user not in region.members]
+            for user in users:
+                user.replace_input_with(node, stand_in)
+            self.translations.update({user: self._translate(user) for user in users if user in self.translations})
+        for step in reversed(region.steps):
+            self.graph.erase_node(step.node)
+            del self.translations[step.node]
+
+    def _record(self, region: Region, source: Source) -> None:
+        weights, rewriting = list(source.weights.values()), self.rewriting
+        rewriting.weights.update(self.inputs[node] for node in weights if node in self.inputs)
+        ops = [op_name(step.node) for step in region.steps]
+        rewriting.report.taken.append(
+            Taken([_linear_name(step.node) for step in region.linears], ops, source.program.source)
+        )
+        trains = any(example(node).requires_grad for node in region.outputs)
+        named = zip(source.program.inputs, region.inputs + weights, strict=True)
+        differentiated = tuple(name for name, node in named if trains and example(node).requires_grad)
+        rewriting.builds.add((source.program, example(weights[0]).device, differentiated))
+
+    def _enter_checkpoint(self, node: Node) -> None:
+        body_attribute: Any = node.args[0]
+        body = self.module.get_submodule(body_attribute.target)
+        assert isinstance(body, GraphModule)
+        passed = zip(body.graph.find_nodes(op="placeholder"), node.args[1:], strict=True)
+        inputs = {
+            inner: self.inputs[outer] for inner, outer in passed if isinstance(outer, Node) and outer in self.inputs
+        }
+        histories = GraphRewriter(self.rewriting, body, inputs).rewrite()
+        node.args = (*node.args, *map(self._placeholder_for, histories))
+
+    def _note_left(self, node: Node, reason: str) -> None:
+        report, name = self.rewriting.report, op_name(node)
+        if name in LINEARS:
+            report.left_linears[_linear_name(node)] = reason
+        elif isinstance(example(node), torch.Tensor):
+            report.left_ops[name, reason] += 1
+
+    def rewrite(self) -> list[History]:
+        """Returns what the graph now takes after its own inputs."""
+        _forget_size_queries(self.graph)
+        for node in list(self.graph.nodes):
+            if node.target is torch.ops.higher_order.tag_activation_checkpoint:
+                self._enter_checkpoint(node)
+            elif node.op == "get_attr" and op_name(next(iter(node.users), node)) != "tag_activation_checkpoint":
+                self._note_hidden_linears(node)
+            elif node.op in ("call_function", "call_method"):
+                try:
+                    self.translations[node] = self._translate(node)
+                except Untranslatable as reason:
+                    self._note_left(node, str(reason))
+        for node in [node for node, step in self.translations.items() if step.weight and node.users]:
+            if node in self.translations:
+                self._replace(Region(self.translations, {node}).grown())
+        for node in self.translations:
+            if node.users:
+                self._note_left(node, "no linear would gain from it")
+        self.graph.lint()
+        self.module.recompile()
+        return list(self.histories)
+
+    def _note_hidden_linears(self, attribute: Node) -> None:
+        held = operator.attrgetter(str(attribute.target))(self.module)
+        for inner in held.modules() if isinstance(held, GraphModule) else ():
+            for node in inner.graph.nodes if isinstance(inner, GraphModule) else ():
+                if op_name(node) in LINEARS:
+                    self.rewriting.report.left_linears[_linear_name(node)] = "it is inside a higher-order op"
+
+
+def _with_tokens_of(matrix: torch.Tensor, other: torch.Tensor | None) -> torch.Tensor:
+    return matrix if other is None else matrix.view(*other.shape[:-1], matrix.shape[-1])

@@ -1,0 +1,129 @@
+"""Runs the compiler, through a disk cache that any number of processes can share."""
+
+import fcntl
+import functools
+import hashlib
+import os
+import pathlib
+import struct
+import subprocess
+import tempfile
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+import fp8c_command
+
+ARCHITECTURES = 89, 90, 100, 120
+
+
+class CompileError(RuntimeError):
+    """The compiler refused a model. The text is its diagnostic."""
+
+
+class Program(NamedTuple):
+    """A graph to compile, for whichever device and gradients a call turns out to need."""
+
+    file_name: str  # For diagnostics.
+    source: str
+    flags: tuple[str, ...]
+    inputs: tuple[str, ...]
+
+
+def target_for(device: torch.device) -> str:
+    if device.type == "cpu":
+        return "cpu"
+    if device.type != "cuda":
+        raise ValueError(f"fp8c runs on cuda and cpu, not on {device}")
+    major, minor = torch.cuda.get_device_capability(device)
+    usable = [architecture for architecture in ARCHITECTURES if architecture <= 10 * major + minor]
+    if not usable:
+        raise ValueError(f"{device} is sm_{major}{minor}, and FP8 needs sm_89 or later")
+    return f"sm_{usable[-1]}"
+
+
+def is_whole_library(data: bytes) -> bool:
+    """dlopen would die of a truncated one. The section headers come last."""
+    if len(data) < 64 or not data.startswith(b"\x7fELF"):
+        return False
+    start, entry_bytes, entries = struct.unpack_from("<40xQ10xHH", data)
+    return bool(start + entry_bytes * entries <= len(data))
+
+
+@functools.cache
+def _private_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="fp8c-")
+
+
+def _cache_folder() -> pathlib.Path:
+    """A cache that is switched off, or cannot be written, lasts only as long as the process."""
+    shared = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    root = os.environ.get("FP8C_CACHE", f"{shared}/fp8c")
+    folder = pathlib.Path(root, "models").absolute()
+    try:
+        if root:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    except OSError:
+        pass
+    return pathlib.Path(_private_folder().name)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _cached(key: str, make: Callable[[], bytes]) -> str:
+    """The first process to ask makes the library while the others wait. Its checksum marks it as whole."""
+    path = _cache_folder() / f"{key}.so"
+    with path.with_suffix(".sum").open("a+") as checksum:
+        fcntl.flock(checksum, fcntl.LOCK_EX)
+        checksum.seek(0)
+        if not path.exists() or checksum.buffer.read() != _digest(path.read_bytes()).encode():
+            data = make()
+            unfinished = path.with_suffix(".part")
+            unfinished.write_bytes(data)
+            unfinished.replace(path)
+            checksum.truncate(0)
+            checksum.write(_digest(data))
+    return str(path)
+
+
+def store(library: bytes) -> str:
+    """A path that is named for these bytes. dlopen knows a library by its path, so it would miss a rewritten file."""
+    return _cached(_digest(library), lambda: library)
+
+
+@functools.cache
+def _compiler_digest() -> str:
+    try:
+        return _digest(fp8c_command.executable().read_bytes())
+    except OSError as error:
+        raise CompileError(f"cannot read the compiler, {error.filename}: {error.strerror}") from None
+
+
+def _run_compiler(program: Program, flags: tuple[str, ...]) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="fp8c-") as folder:
+        pathlib.Path(folder, program.file_name).write_text(program.source, "utf-8")
+        done = subprocess.run(
+            [fp8c_command.executable().absolute(), *flags, "-o", "compiled.so", "--", program.file_name],
+            cwd=folder,
+            env=fp8c_command.environment(),
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if done.returncode:
+            raise CompileError(done.stderr.strip() or f"the compiler ended with status {done.returncode}")
+        return pathlib.Path(folder, "compiled.so").read_bytes()
+
+
+@functools.cache
+def build(program: Program, device: torch.device, *more_flags: str) -> str:
+    """The path of the compiled library."""
+    flags = *program.flags, *more_flags, f"--target={target_for(device)}"
+    tunings = [pathlib.Path(flag.partition("=")[2]).read_bytes() for flag in flags if flag.startswith("--tuning=")]
+    key = _digest(repr((_compiler_digest(), program.source, flags, tunings)).encode())
+    return _cached(key, lambda: _run_compiler(program, flags))

@@ -1,0 +1,166 @@
+"""A model.so, called on PyTorch's tensors through the C interface."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+import fp8c_command
+from fp8c import abi
+from fp8c.abi import Entry, Role
+
+DTYPES = (  # In the order of fp8c_type.
+    torch.float32,
+    torch.float16,
+    torch.bfloat16,
+    torch.float8_e4m3fn,
+    torch.float8_e5m2,
+    torch.float8_e4m3fnuz,
+    torch.float8_e5m2fnuz,
+)
+WIDE_TYPE_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+Dimensions = Sequence[Any]  # Each is an int, or symbolic while torch.compile traces.
+
+
+class Extent(NamedTuple):
+    factor: int
+    dimensions: tuple[int, ...]  # Indexes of the open dimensions that multiply it.
+
+    @staticmethod
+    def read(extent: abi.Extent) -> "Extent":
+        return Extent(extent.factor, tuple(i for i in range(16) for _ in range(extent.powers >> 4 * i & 15)))
+
+    def size(self, dimensions: Dimensions) -> Any:
+        size = self.factor
+        for index in self.dimensions:
+            size = size * dimensions[index]
+        return size
+
+
+class Port(NamedTuple):
+    place: int
+    name: str
+    role: Role
+    dtype: torch.dtype
+    extents: tuple[Extent, ...]
+
+    def shape(self, dimensions: Dimensions) -> list[Any]:
+        return [extent.size(dimensions) for extent in self.extents]
+
+    def allocate(self, dimensions: Dimensions, device: torch.device) -> torch.Tensor:
+        make = torch.zeros if self.role == Role.ACCUMULATOR else torch.empty
+        return make(self.shape(dimensions), dtype=self.dtype, device=device)
+
+
+def allocate_area(size: int, device: torch.device) -> torch.Tensor:
+    """PyTorch's CPU allocator aligns less than a workspace needs."""
+    area = torch.empty(size, dtype=torch.uint8, device=device)
+    if area.data_ptr() % abi.WORKSPACE_ALIGNMENT == 0:
+        return area
+    area = area.new_empty(size + abi.WORKSPACE_ALIGNMENT)
+    return area.narrow(0, -area.data_ptr() % abi.WORKSPACE_ALIGNMENT, size)
+
+
+@functools.cache
+def _load_nvidia_libraries() -> None:
+    """The runtime finds these if they are in the process, as they are with a PyTorch for CUDA 13."""
+    wheels = fp8c_command.nvidia_wheels()
+    for name in "libcublasLt.so.13", "libnvrtc.so.13":
+        try:
+            ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_NOW)
+        except OSError:
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(f"{wheels}/lib/{name}" if wheels else name)
+
+
+class Library:
+    def __init__(self, path: str) -> None:
+        describe = ctypes.CDLL(path).fp8c_describe
+        describe.restype = ctypes.POINTER(abi.Descriptor)
+        self.path = path
+        self.descriptor = descriptor = describe().contents
+        if descriptor.abi_version > abi.VERSION:
+            raise ValueError(f"this model was compiled by a newer fp8c (interface {descriptor.abi_version})")
+        self.name: str = descriptor.graph_name.decode()
+        self.device_type = "cpu" if descriptor.targets == b"cpu" else "cuda"
+        self.trains = bool(descriptor.entries >> Entry.BACKWARD & 1)
+        self.dimension_names = [name.decode() for name in descriptor.dimension_names[: descriptor.dimension_count]]
+        self.saved_terms = [Extent.read(term) for term in descriptor.saved_terms[: descriptor.saved_term_count]]
+        self.ports = [self._read_port(place) for place in range(descriptor.tensor_count)]
+        self.inputs, self.outputs, self.state = map(self._with_role, (Role.INPUT, Role.OUTPUT, Role.STATE))
+        self.output_gradients = self._with_role(Role.OUTPUT_GRADIENT)
+        self.input_gradients = self._with_role(Role.INPUT_GRADIENT, Role.ACCUMULATOR)
+        self._models: dict[int, ctypes.c_void_p] = {}
+
+    def _read_port(self, place: int) -> Port:
+        info = self.descriptor.tensors[place].contents
+        extents = tuple(map(Extent.read, info.shape[: info.rank]))
+        return Port(place, info.name.decode(), Role(info.role), DTYPES[info.type], extents)
+
+    def _with_role(self, *roles: Role) -> list[Port]:
+        return [port for port in self.ports if port.role in roles]
+
+    def _check(self, status: int) -> None:
+        if status:
+            raise RuntimeError(f"{self.name}: {self.descriptor.error().decode()}")
+
+    def _model_on(self, device: torch.device) -> ctypes.c_void_p:
+        """Models stay open for good: a CUDA graph may hold their kernels."""
+        index = device.index or 0
+        if index not in self._models:
+            if device.type == "cuda":
+                _load_nvidia_libraries()
+            model = ctypes.c_void_p()
+            self._check(self.descriptor.open(ctypes.byref(self.descriptor), index, model))
+            self._models[index] = model
+        return self._models[index]
+
+    def sizes(self, dimensions: Sequence[int]) -> abi.Sizes:
+        sizes = abi.Sizes(ctypes.sizeof(abi.Sizes))
+        array = (ctypes.c_int64 * len(dimensions))(*dimensions)
+        self._check(self.descriptor.sizes(ctypes.byref(self.descriptor), array, sizes))
+        return sizes
+
+    def saved_bytes(self, dimensions: Dimensions) -> Any:
+        """A little more than `sizes` gives, but a formula."""
+        return sum(term.size(dimensions) for term in self.saved_terms)
+
+    def describe_call(
+        self,
+        entry: Entry,
+        dimensions: Sequence[int],
+        tensors: Iterable[tuple[Port, torch.Tensor]],
+        workspace: torch.Tensor,
+        saved: torch.Tensor,
+    ) -> abi.Call:
+        """For the current stream. The caller keeps the tensors alive."""
+        addresses = (ctypes.c_void_p * len(self.ports))()
+        for port, tensor in tensors:
+            addresses[port.place] = tensor.data_ptr()
+        return abi.Call(
+            ctypes.sizeof(abi.Call),
+            entry,
+            (ctypes.c_int64 * len(dimensions))(*dimensions),
+            addresses,
+            workspace.data_ptr(),
+            workspace.numel(),
+            saved.data_ptr(),
+            saved.numel(),
+            torch.cuda.current_stream(saved.device).cuda_stream if saved.is_cuda else None,
+        )
+
+    def enqueue(self, call: abi.Call, device: torch.device) -> None:
+        model = self._model_on(device)
+        self._check(self.descriptor.call(model, call))
+        if self.descriptor.fallback_gemms(model):
+            warnings.warn(f"{self.name}: cuBLASLt refused a GEMM, so a much slower kernel ran it", stacklevel=1)
+
+
+@functools.cache
+def open_library(path: str) -> Library:
+    return Library(path)

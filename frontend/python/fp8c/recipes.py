@@ -1,0 +1,30 @@
+"""The choices that `convert` and the back end share."""
+
+import dataclasses
+from collections.abc import Callable
+
+from torch import Tensor
+
+RECIPES = "rowwise", "rowwise_with_gw_hp", "tensorwise", "delayed", "none"
+RECOMPUTED = "auto", "weights", "all"
+Filter = Callable[[str, Tensor], bool]
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    recipe: str = "rowwise"
+    # A saved FP8 weight would undo FSDP2's sharding.
+    recompute: str = "weights"
+
+    def __post_init__(self) -> None:
+        for name, known in ("recipe", RECIPES), ("recompute", RECOMPUTED):
+            if getattr(self, name) not in known:
+                raise ValueError(f"{name} must be one of {', '.join(known)}, not {getattr(self, name)!r}")
+
+    @property
+    def has_state(self) -> bool:
+        return self.recipe == "delayed"
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return f"--recipe={self.recipe}", f"--recompute={self.recompute}"

@@ -1,0 +1,119 @@
+"""Hugging Face's models, against bf16 and torchao."""
+
+import copy
+import statistics
+
+import pytest
+import torch
+import transformers
+from harness import ROOT
+from networks import WAYS, assert_only_fp8_gemms, assert_same, count_operators, decibels, in_fp8
+from torch import nn
+from torchao import float8
+
+import fp8c
+
+RECIPES = ["tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp"]
+WORDS = 64
+
+
+def llama():
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=WORDS, **sizes))
+
+
+def gpt2():
+    still = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "bos_token_id": 0, "eos_token_id": 0}
+    return transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(vocab_size=WORDS, n_embd=64, n_layer=2, n_head=2, **still)
+    )
+
+
+def step(model, ids):
+    model.zero_grad()
+    with torch.autocast(ids.device.type, torch.bfloat16):
+        loss = model(ids, labels=ids, use_cache=False).loss
+    loss.backward()
+
+
+def under_torchao(model, recipe, keep):
+    """It has no Conv1D, and no longer delayed scaling, which on a repeated batch is tensorwise."""
+    model = copy.deepcopy(model)
+    for name, module in list(model.named_modules()):
+        if isinstance(module, transformers.Conv1D):
+            linear = nn.Linear(module.nx, module.nf)
+            linear.weight, linear.bias = nn.Parameter(module.weight.T.contiguous()), module.bias
+            linear.weight.was_transposed = True
+            model.set_submodule(name, linear)
+    config = float8.Float8LinearConfig.from_recipe_name(recipe.replace("delayed", "tensorwise"))
+    object.__setattr__(config, "emulate", True)
+    float8.convert_to_float8_training(model, config=config, module_filter_fn=lambda _, name: keep(name))
+    for module in model.modules():
+        if isinstance(module, nn.Linear):  # It follows only the GPU's autocast.
+            module.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+    return model
+
+
+def distance(model, wide):
+    """The mean over the parameters, in decibels."""
+    pairs = zip(model.parameters(), wide.parameters(), strict=True)
+    return statistics.mean(
+        decibels(ours.grad.T if hasattr(ours, "was_transposed") else ours.grad, theirs.grad) for ours, theirs in pairs
+    )
+
+
+def assert_as_close_as_torchao(model, wide, ids, recipe, keep=lambda _: True):
+    peer = under_torchao(wide, recipe, keep)
+    step(peer, ids)
+    step(wide, ids)
+    print(f"{recipe}: fp8c {distance(model, wide):.2f} dB, torchao {distance(peer, wide):.2f} dB")
+    assert distance(model, wide) == pytest.approx(distance(peer, wide), abs=1)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("make", [llama, gpt2])
+def test_gradients_are_as_close_to_bf16_as_torchaos(make, way, recipe, device):
+    wide, ids = make().to(device), torch.randint(WORDS, (4, 32), device=device)
+    model = in_fp8(copy.deepcopy(wide), way, recipe)
+    step(model, ids)
+    assert_only_fp8_gemms(count_operators(lambda: step(model, ids)))
+    assert_as_close_as_torchao(model, wide, ids, recipe)
+    if way == "backend":
+        report = fp8c.report(model)
+        assert (len(report.taken), len({region.source for region in report.taken})) == (7, 4)
+        assert not report.left_linears and not report.wide_modules
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("way", WAYS)
+def test_pretrained_gpt2(way, recipe):
+    def keep(name, _=None):
+        return name != "lm_head"  # torchao cannot take its 50257 rows.
+
+    name = "openai-community/gpt2"
+    wide = transformers.GPT2LMHeadModel.from_pretrained(name).eval()
+    text = (ROOT / "docs/training.md").read_text()
+    ids = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids[:, :128]
+    model = copy.deepcopy(wide)
+    if way == "convert":
+        fp8c.convert(model, recipe, filter=keep)
+    else:
+        model = torch.compile(model, backend="fp8c", options={"recipe": recipe, "filter": keep})
+    step(model, ids)
+    assert fp8c.report(model).wide_modules == ["lm_head"]
+    assert_as_close_as_torchao(model, wide, ids, recipe, keep)
+
+
+def test_checkpoints_go_both_ways_and_ties_hold(tmp_path):
+    original = gpt2()
+    parameters = list(original.parameters())
+    stored = copy.deepcopy(original.state_dict())
+    converted = fp8c.convert(original, "delayed")
+    assert all(a is b for a, b in zip(converted.parameters(), parameters, strict=True))
+    assert converted.lm_head.weight is converted.transformer.wte.weight
+    assert isinstance(converted.transformer.h[0].mlp.c_fc, transformers.Conv1D)
+    converted.load_state_dict(stored)
+    converted.save_pretrained(tmp_path)
+    assert_same(transformers.GPT2LMHeadModel.from_pretrained(tmp_path).state_dict(), stored)
