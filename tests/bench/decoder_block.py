@@ -45,11 +45,7 @@ def entrants(block: Any) -> dict[str, Any]:
     for recipe in "tensorwise", "rowwise":
         converted = float8.convert_to_float8_training(copy.deepcopy(block), config=torchao_config(recipe))
         blocks[f"torchao {recipe}"] = torch.compile(converted, fullgraph=True)
-        for recompute in "weights", "all":
-            options: dict[str, Any] = {"recipe": recipe, "recompute": recompute}
-            blocks[f"fp8c {recipe}, recompute {recompute}"] = torch.compile(
-                block, backend="fp8c", options=options, fullgraph=True
-            )
+        blocks[f"fp8c {recipe}"] = torch.compile(block, backend="fp8c", options={"recipe": recipe}, fullgraph=True)
     return blocks
 
 
@@ -73,12 +69,12 @@ def main() -> None:
     if fp8c.report().left_linears:
         raise SystemExit(str(fp8c.report()))
     megabytes = {name: peak_megabytes(step) for name, step in steps.items()}
-    times, results, spreads = race(steps, SETS, rounds=9)
+    times, results, spreads = race(steps, SETS)
     title = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
     print_heading(title, "Entrant", "us", "Spread", "Speed-up over torchao", "Peak MB", "First step, s", "dB from bf16")
     decibels = {name: least_decibels(results[name], results["bf16"]) for name in steps}
     for name in steps:
-        peer = f"torchao {name.replace(',', '').split()[1]}" if name.startswith("fp8c") else None
+        peer = name.replace("fp8c", "torchao") if name.startswith("fp8c") else None
         speed_up = f"{times[peer] / times[name]:.2f}" if peer else ""
         closeness = "" if name == "bf16" else f"{decibels[name]:.1f}"
         print_row(

@@ -58,9 +58,11 @@ def assert_same(got, wanted):
 
 
 def count_operators(work):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    """Outer products are left out: Llama makes its rotary angles with one."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
         work()
-    return collections.Counter(event.name for event in profile.events())
+    events = profile.events()
+    return collections.Counter(e.name for e in events if e.name != "aten::mm" or e.input_shapes[0][1] > 1)
 
 
 def assert_only_fp8_gemms(operators):

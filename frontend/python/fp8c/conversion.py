@@ -90,7 +90,7 @@ class Converted(Stateful):
 class Linear(Converted, nn.Linear):
     """An nn.Linear whose GEMMs are in FP8."""
 
-    def __init__(self, *arguments: Any, recipe: str = "rowwise", recompute: str = "weights", **options: Any) -> None:
+    def __init__(self, *arguments: Any, recipe: str = "rowwise", recompute: str = "all", **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._choose(Choices(recipe, recompute))
 
@@ -107,9 +107,7 @@ def replacements() -> dict[type[nn.Module], type[Converted]]:
     return {nn.Linear: Linear, conv1d.Original: conv1d.Conv1D}
 
 
-def convert(
-    model: Model, recipe: str = "rowwise", *, filter: Filter | None = None, recompute: str = "weights"
-) -> Model:
+def convert(model: Model, recipe: str = "rowwise", *, filter: Filter | None = None, recompute: str = "all") -> Model:
     """Converts each nn.Linear and Hugging Face Conv1D for which `filter(name, weight)` holds, and returns the model.
 
     The modules stay the same objects, with the same parameters and hooks.

@@ -13,8 +13,8 @@ Filter = Callable[[str, Tensor], bool]
 @dataclasses.dataclass(frozen=True)
 class Choices:
     recipe: str = "rowwise"
-    # A saved FP8 weight would undo FSDP2's sharding.
-    recompute: str = "weights"
+    # A saved FP8 weight would undo FSDP2's sharding, and a saved FP8 input would need more memory than bf16 does.
+    recompute: str = "all"
 
     def __post_init__(self) -> None:
         for name, known in ("recipe", RECIPES), ("recompute", RECOMPUTED):
