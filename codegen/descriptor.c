@@ -5,7 +5,7 @@ _Static_assert((int)DTYPE_E5M2FNUZ == FP8C_E5M2FNUZ && (int)DTYPE_BF16 == FP8C_B
 _Static_assert((int)ROLE_STATE == FP8C_STATE && (int)ROLE_INPUT_GRADIENT == FP8C_INPUT_GRADIENT,
                "Role is numbered as fp8c_role");
 
-enum { FORWARD = 1 << FP8C_FORWARD, BACKWARD = 1 << FP8C_BACKWARD };
+enum { PREPARE = 1 << FP8C_PREPARE, FORWARD = 1 << FP8C_FORWARD, BACKWARD = 1 << FP8C_BACKWARD };
 
 // Backward takes every input, needed or not, so that no flag changes its signature.
 static unsigned entries_using(const Graph *graph, Role role) {
@@ -21,7 +21,7 @@ static fp8c_tensor *tensor_from_port(const Graph *graph, const Port *port) {
                           .name = port->name,
                           .role = (fp8c_role)port->role,
                           .type = (fp8c_type)port->node->dtype,
-                          .entries = entries_using(graph, port->role),
+                          .entries = entries_using(graph, port->role) | (port->constant ? PREPARE : 0),
                           .rank = shape->rank};
   for (int axis = 0; axis < shape->rank; axis++)
     tensor->shape[axis] = (fp8c_extent){shape->dims[axis].factor, shape->dims[axis].powers};
@@ -45,5 +45,7 @@ fp8c_descriptor *descriptor_from_graph(const Graph *graph) {
                                   .dimension_names = graph->open.names,
                                   .tensor_count = tensors.count,
                                   .tensors = tensors.items};
+  EACH (input, graph->inputs)
+    descriptor->entries |= input->constant ? PREPARE : 0;
   return descriptor;
 }

@@ -1,4 +1,6 @@
 // model.h: the common interface, then typed wrappers for this model.
+#include <string.h>
+
 #include "codegen/descriptor.h"
 #include "codegen/emit_host.h"
 #include "ir/embed.h"
@@ -48,12 +50,20 @@ static bool is_written_by(const Graph *graph, const fp8c_tensor *tensor, fp8c_en
   return tensor->role == FP8C_STATE ? !graph->trains || entry == FP8C_BACKWARD : tensor_is_written(tensor);
 }
 
+static bool has_open_constant(const Graph *graph) {
+  bool open = false;
+  EACH (input, graph->inputs)
+    open |= input->constant && !dim_is_fixed(node_elements(input->node));
+  return open;
+}
+
 static void emit_entry(Text *out, const Wrappers *wrappers, fp8c_entry entry, const char *name, const char *constant) {
   Identifiers identifiers = identifiers_new(out->arena, &wrappers->graph->open);
   Text addresses = text_new(out->arena);
+  bool prepares = entry == FP8C_PREPARE; // It needs no open dimension, unless a const input has one.
+  const char *dimensions = !prepares || has_open_constant(wrappers->graph) ? wrappers->dimension_parameters.data : "";
   text_print(out, "static inline fp8c_status %s_%s(\n    fp8c_model *model,%s%.*s\n", wrappers->prefix, name,
-             wrappers->dimension_parameters.length ? " " : "", (int)MAX(wrappers->dimension_parameters.length, 1) - 1,
-             wrappers->dimension_parameters.data);
+             *dimensions ? " " : "", (int)MAX(strlen(dimensions), 1) - 1, dimensions);
   for (int i = 0; i < wrappers->descriptor->tensor_count; i++) {
     const fp8c_tensor *tensor = wrappers->descriptor->tensors[i];
     const char *parameter = tensor->entries >> entry & 1 ? identifiers_claim(&identifiers, tensor->name, "") : NULL;
@@ -62,14 +72,17 @@ static void emit_entry(Text *out, const Wrappers *wrappers, fp8c_entry entry, co
       text_print(out, "    %s%s *%s, /* %s */\n", is_written_by(wrappers->graph, tensor, entry) ? "" : "const ",
                  c_type(out->arena, tensor->type), parameter, tensor_type_text(wrappers->graph, tensor));
   }
-  bool trains = wrappers->graph->trains;
+  bool trains = wrappers->graph->trains && !prepares, has_constants = wrappers->descriptor->entries >> FP8C_PREPARE & 1;
+  if (has_constants)
+    text_print(out, "    %svoid *prepared, size_t prepared_bytes,\n", prepares ? "" : "const ");
   text_print(out, "    %svoid *workspace, size_t workspace_bytes, void *stream) {\n",
              trains ? "void *saved, size_t saved_bytes, " : "");
-  text_print(out, "  const int64_t dimensions[] = {%s0};\n  void *const tensors[] = {%s};\n",
-             wrappers->dimension_values.data, addresses.data);
+  text_print(out, "  const int64_t dimensions[%d] = {%s0};\n  void *const tensors[] = {%s};\n",
+             wrappers->graph->open.count + 1, *dimensions ? wrappers->dimension_values.data : "", addresses.data);
   text_print(out, "  const fp8c_call call = {sizeof(fp8c_call), %s, dimensions, tensors, workspace, workspace_bytes,\n",
              constant);
-  text_print(out, "                          %s, stream, NULL, NULL, 0};\n", trains ? "saved, saved_bytes" : "NULL, 0");
+  text_print(out, "                          %s, stream, NULL, NULL, 0, %s};\n",
+             trains ? "saved, saved_bytes" : "NULL, 0", has_constants ? "(void *)prepared, prepared_bytes" : "NULL, 0");
   text_print(out, "  return %s_descriptor()->call(model, &call);\n}\n\n", wrappers->prefix);
 }
 
@@ -87,6 +100,8 @@ void emit_header(Text *out, const Graph *graph, const char *prefix) {
              prefix);
   emit_lifetime(out, prefix);
   emit_sizes(out, &wrappers);
+  if (wrappers.descriptor->entries >> FP8C_PREPARE & 1)
+    emit_entry(out, &wrappers, FP8C_PREPARE, "prepare", "FP8C_PREPARE");
   emit_entry(out, &wrappers, FP8C_FORWARD, "forward", "FP8C_FORWARD");
   if (graph->trains)
     emit_entry(out, &wrappers, FP8C_BACKWARD, "backward", "FP8C_BACKWARD");

@@ -87,7 +87,7 @@ static void emit_gpu_kernel_table(Text *out, const Plan *plan, const Targets *ta
 }
 
 static void emit_buffers(Text *out, const Plan *plan) {
-  static const char *const spaces[] = {"SPACE_TENSOR",   "SPACE_SAVED",     "SPACE_ACCUMULATOR",
+  static const char *const spaces[] = {"SPACE_TENSOR",   "SPACE_SAVED",     "SPACE_PREPARED", "SPACE_ACCUMULATOR",
                                        "SPACE_UNSHARED", "SPACE_WORKSPACE", "SPACE_GEMM"};
   text_print(out, "static const Buffer buffers[] = {\n");
   EACH (buffer, plan->buffers) {
@@ -121,8 +121,8 @@ static void emit_gemm(Text *out, const GemmPlan *gemm) {
   text_print(out, "   .gemm = &(const GemmPlan){\n");
   for (int i = 0; i < COUNT_OF(fields); i++)
     text_print(out, "     .%s = %s,\n", fields[i], matrix_text(out, matrices[i]));
-  text_print(out, "     .scale_a = %d, .scale_b = %d, .scratch = %d, .row_scales = %d, .fast_accum = %d,\n",
-             gemm->scale_a, gemm->scale_b, gemm->scratch, gemm->row_scales, gemm->fast_accum);
+  text_print(out, "     .scale_a = %d, .scale_b = %d, .scratch = %d, .scales = %d, .fast_accum = %d,\n", gemm->scale_a,
+             gemm->scale_b, gemm->scratch, gemm->scales, gemm->fast_accum);
   text_print(out, "     .rows = %s, .columns = %s, .inner = %s},\n", size_text(out, gemm->rows),
              size_text(out, gemm->columns), size_text(out, gemm->inner));
 }
@@ -135,10 +135,11 @@ static void emit_traffic(Text *out, const char *field, Traffic traffic) {
 }
 
 static void emit_launch(Text *out, const PlannedLaunch *launch) {
+  static const char *const entries[] = {"FP8C_PREPARE", "FP8C_FORWARD", "FP8C_BACKWARD"};
   static const char *const kinds[] = {"LAUNCH_KERNEL", "LAUNCH_GEMM", "LAUNCH_CLEAR_ACCUMULATORS",
                                       "LAUNCH_CLEAR_PADDING"};
-  text_print(out, "  {%s, %s, \"%s\", // %s\n", launch->entry == FP8C_FORWARD ? "FP8C_FORWARD" : "FP8C_BACKWARD",
-             kinds[launch->kind], launch->name, launch->description);
+  text_print(out, "  {%s, %s, \"%s\", // %s\n", entries[launch->entry], kinds[launch->kind], launch->name,
+             launch->description);
   if (launch->kind == LAUNCH_KERNEL)
     text_print(out, "   .kernel = %d, .blocks = %s,\n", launch->kernel, product_text(out, launch->blocks));
   Text buffers = text_new(out->arena), sizes = text_new(out->arena);

@@ -98,6 +98,24 @@ static const char *fold_statements(Emitter *emitter, const Term *term) {
   return out.data;
 }
 
+static const char *block_statements(Emitter *emitter, const Term *term) {
+  const Node *node = term->node;
+  const int *block = node->attributes.block;
+  const Shape *operand = &node->operands[0]->shape;
+  Shape matrix = {2, {shape_rows(operand), shape_columns(operand)}};
+  const char *rows = emitter_dim(emitter, matrix.dims[0]), *columns = factor_text(emitter, shape_columns(&node->shape));
+  const char *at = element(emitter, term->sources[0], &matrix, &(Coordinates){{"j0", "j1"}}, 2);
+  const char *start = FORMAT("  Index j2 = i / %s / %d, j3 = i %% %s / %d;\n", columns, block[0], columns, block[1]);
+  if (node->op == OP_REPEAT_BLOCKS)
+    return FORMAT("%s  Index j0 = j2, j1 = j3;\n  return %s;\n", start, at);
+  return FORMAT("%1$s  float j = 0;\n"
+                "  for (Index j0 = j2 * %2$d; j0 < (j2 + 1) * %2$d && j0 < %3$s; j0++)\n"
+                "    for (Index j1 = j3 * %4$d; j1 < (j3 + 1) * %4$d && j1 < %5$s; j1++)\n"
+                "      j = AMAX::combine(j, lane(abs(value_of(%6$s)), 0));\n"
+                "  return element_of<%7$s>(j);\n",
+                start, block[0], rows, block[1], columns, at, emit_type_name(node->dtype));
+}
+
 static const char *flat_index(const Emitter *emitter, Access access) {
   Text index = text_new(emitter->arena);
   if (access.span & SPAN_ROW)
@@ -113,6 +131,8 @@ const char *emit_indexed(Emitter *emitter, const Term *term) {
     Coordinates at = coordinates_in(emitter, term->shape);
     statements =
         FORMAT("  return %s;\n", element(emitter, term->sources[0], &term->node->shape, &at, term->shape->rank));
+  } else if (node_class(term->node) == CLASS_BLOCKWISE) {
+    statements = block_statements(emitter, term);
   } else {
     statements = node_class(term->node) == CLASS_FOLD ? fold_statements(emitter, term) : view_statements(emitter, term);
   }

@@ -145,6 +145,9 @@ static const char *emit_term(Emitter *emitter, const Term *term) {
     return emit_load(emitter, term);
   if (term->kind == TERM_INDEXED_OP || term->kind == TERM_INDEXED_LOAD)
     return define(emitter, term->span, term->node, "", emit_indexed(emitter, term));
+  if (term->kind == TERM_BLOCK_AMAX)
+    return define(emitter, term_spans_tile(term) ? SPAN_COLUMN : SPAN_FULL, term->node, "",
+                  emit_block_amax(emitter, term));
   if (node_is_literal(term->node))
     return literal_text(emitter, term->node);
   const char *expression = computed_expression(emitter, term);
@@ -201,6 +204,15 @@ static void emit_collected_write(Emitter *emitter, const Write *write, const cha
   const char *name = define(emitter, SPAN_SCALAR, node, "", collector);
   text_print(&emitter->loop, "%s.add(row, %s);\n", name, value);
   text_print(&emitter->after, "%s.finish(%s%s);\n", name, destination, offset_argument(emitter, write->access));
+}
+
+static void emit_write(Emitter *emitter, const Write *write, const char *value) {
+  if (write->kind == WRITE_PLAIN)
+    emit_plain_write(emitter, write, value);
+  else if (write->kind == WRITE_BLOCK_SCALES)
+    emit_block_scales_write(emitter, write, value);
+  else
+    emit_collected_write(emitter, write, value);
 }
 
 // A value that would cross into the loop counts twice, so that it is not computed again for each row.
@@ -282,9 +294,12 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
                      .loop = text_new(arena),
                      .after = text_new(arena),
                      .values = NEW_ARRAY(arena, const char *, body->terms.count),
+                     .loop_lines = NEW_ARRAY(arena, const char *, body->terms.count),
                      .uses = count_uses(arena, body)};
   EACH (term, body->terms) {
+    size_t start = emitter.loop.length;
     emitter.values[(*term)->index] = emit_term(&emitter, *term);
+    emitter.loop_lines[(*term)->index] = arena_copy(arena, emitter.loop.data + start, emitter.loop.length - start);
     if (*term == body->gate) {
       text_print(&emitter.gate, "%sif (!lane(%s, 0))\n  return;\n", emitter.before.data,
                  emitter.values[(*term)->index]);
@@ -292,8 +307,7 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
     }
     EACH (write, body->writes)
       if (write->value == *term)
-        (write->kind == WRITE_PLAIN ? emit_plain_write : emit_collected_write)(&emitter, write,
-                                                                               emitter.values[(*term)->index]);
+        emit_write(&emitter, write, emitter.values[(*term)->index]);
   }
   KernelText kernel = {.text = assemble(&emitter, name)};
   for (int written = 0; written < 2; written++)

@@ -40,14 +40,15 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name);
 const char *emit_type_name(DType dtype);
 const char *emit_fold_name(const Node *fold);
 
-// The rest is shared with emit_indexed.c.
+// The rest is shared with emit_indexed.c and emit_blockwise.c.
 typedef struct {
   Arena *arena;
   const KernelSpec *spec;
   Identifiers identifiers;
   KernelText result;
   Text gate, loads, before, loop, after;
-  const char **values; // By term index: a variable, or an expression.
+  const char **values;     // By term index: a variable, or an expression.
+  const char **loop_lines; // By term index: what it added to the loop.
   int *uses;
 } Emitter;
 
@@ -55,3 +56,5 @@ const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, boo
 const char *emitter_dim(const Emitter *emitter, Dim dim);
 // An expression for a TERM_INDEXED_OP or TERM_INDEXED_LOAD.
 const char *emit_indexed(Emitter *emitter, const Term *term);
+const char *emit_block_amax(const Emitter *emitter, const Term *term);
+void emit_block_scales_write(Emitter *emitter, const Write *write, const char *value);

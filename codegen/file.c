@@ -95,6 +95,21 @@ bool file_write(Context *context, const char *path, const void *data, size_t byt
   return outputs_commit(context, &output, 1);
 }
 
+bool file_copy(Context *context, const char *from, const char *to) {
+  FILE *file = fopen(from, "rbe");
+  if (!file)
+    return fail_with_errno(context, "read", from);
+  Output output;
+  char chunk[1 << 16];
+  bool ok = output_open(context, to, &output);
+  while (ok && !feof(file) && !ferror(file))
+    fwrite(chunk, 1, fread(chunk, 1, sizeof chunk, file), output.stream);
+  ok = ok && (!ferror(file) || fail_with_errno(context, "read", from)) && outputs_commit(context, &output, 1);
+  output_abandon(&output);
+  fclose(file);
+  return ok;
+}
+
 bool folder_make(Context *context, const char *path) {
   char *partial = arena_format(context->arena, "%s/", path);
   for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {

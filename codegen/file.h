@@ -25,6 +25,7 @@ bool outputs_commit(Context *context, Output *outputs, int count);
 void output_abandon(Output *output);
 
 bool file_write(Context *context, const char *path, const void *data, size_t bytes);
+bool file_copy(Context *context, const char *from, const char *to);
 // Makes the folder and those above it.
 bool folder_make(Context *context, const char *path);
 // Neither need exist yet.

@@ -56,8 +56,10 @@ static Geometry flat_geometry(const Body *body) {
   return geometry;
 }
 
-static int threads_across(int64_t columns, int chunks) {
-  int64_t threads = divide_up(columns, (int64_t)chunks * CHUNK);
+static int threads_across(const Body *body, int chunks) {
+  int64_t threads = divide_up(body->domain.columns.factor, (int64_t)chunks * CHUNK);
+  if (body_has_blocks(body))
+    threads = MAX(threads, BLOCK_SIZE / CHUNK);
   return threads <= WARP ? power_of_two_from(threads, WARP) : (int)divide_up(threads, WARP) * WARP;
 }
 
@@ -65,9 +67,9 @@ static int threads_across(int64_t columns, int chunks) {
 static Geometry rows_geometry(const Body *body) {
   int64_t columns = body->domain.columns.factor;
   int fewest = (int)divide_up(columns, (int64_t)LARGEST_BLOCK_THREADS * CHUNK);
-  Geometry geometry = {.across = threads_across(columns, fewest), .rows = 1, .chunks = fewest};
+  Geometry geometry = {.across = threads_across(body, fewest), .rows = 1, .chunks = fewest};
   for (int chunks = fewest + 1; chunks <= preferred_chunks(body); chunks++) {
-    int across = threads_across(columns, chunks);
+    int across = threads_across(body, chunks);
     if (across >= CHUNK && across * chunks <= geometry.across * geometry.chunks) {
       geometry.across = across;
       geometry.chunks = chunks;
@@ -93,11 +95,12 @@ static Geometry tiles_geometry(const Body *body) {
   bool light =
       bytes_loaded_per_element(body) <= 2 && transposed_bytes && transposed_bytes <= 2 && preferred_chunks(body) > 1;
   Geometry geometry = {.across = TILE_THREADS_ACROSS, .rows = light ? 8 : 4, .chunks = 1};
-  if (dim_is_fixed(columns))
+  if (dim_is_fixed(columns) && !body_has_blocks(body))
     geometry.across = power_of_two_from(divide_up(columns.factor, CHUNK), geometry.across);
-  if (preferred_chunks(body) == 1 && !transposed_bytes)
+  bool square = body_needs_square_tiles(body);
+  if (preferred_chunks(body) == 1 && !transposed_bytes && !square)
     geometry.rows = 1;
-  geometry.down = BLOCK_THREADS / geometry.across;
+  geometry.down = square ? BLOCK_SIZE / geometry.rows : BLOCK_THREADS / geometry.across;
   geometry.staging_bytes = geometry.across * geometry.down * geometry.rows * CHUNK * transposed_bytes;
   geometry.row_blocks = blocks_for(body->domain.rows, geometry.down * geometry.rows);
   geometry.column_blocks = blocks_for(columns, geometry.across * CHUNK);
@@ -138,7 +141,7 @@ Geometry geometry_choose(const Body *body) {
   bool folds_columns = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
   if (body->gate || (folds_columns && body->layout == LAYOUT_ROWS))
     limit_grid(body, &geometry);
-  if (folds_columns)
+  if (folds_columns || body_needs_square_tiles(body))
     geometry.staging_bytes = MAX(geometry.staging_bytes, geometry.across * geometry.down * CHUNK * (int)sizeof(float));
   return geometry;
 }

@@ -3,10 +3,17 @@
 #include "codegen/planner.h"
 
 static fp8c_entry entry_of(const Planner *planner, const Step *step) {
+  if (step->phase == PHASE_PREPARE)
+    return FP8C_PREPARE;
   return planner->plan->graph->trains && step->phase != PHASE_FORWARD ? FP8C_BACKWARD : FP8C_FORWARD;
 }
 
-// Kernels read an amax where it accumulates. Only callers, GEMMs, backward and the indexed path need it in its own
+static bool is_prepared(const Planner *planner, const Node *node) {
+  const Step *owner = planner->schedule->owner[schedule_home(planner->schedule, node)->id];
+  return owner && owner->phase == PHASE_PREPARE;
+}
+
+// Kernels read an amax where it accumulates. Only callers, GEMMs, later calls and the indexed path need it in its own
 // type.
 static void find_needed_values(const Planner *planner) {
   const Schedule *schedule = planner->schedule;
@@ -14,7 +21,8 @@ static void find_needed_values(const Planner *planner) {
     planner->needs_value[schedule_home(schedule, output->node)->id] = true;
   EACH (step, schedule->steps) {
     EACH (read, (*step)->reads)
-      planner->needs_value[(*read)->id] |= (*step)->is_gemm || schedule->boundaries.storage.kept[(*read)->id];
+      planner->needs_value[(*read)->id] |= (*step)->is_gemm || schedule->boundaries.storage.kept[(*read)->id] ||
+                                           (is_prepared(planner, *read) && (*step)->phase != PHASE_PREPARE);
     EACH (term, (*step)->body.terms)
       for (int i = 0; i < COUNT_OF((*term)->sources) && (*term)->sources[i]; i++)
         planner->needs_value[(*term)->sources[i]->id] |= (*term)->kind != TERM_LOAD;
@@ -48,6 +56,10 @@ static void plan_entry(Planner *planner, fp8c_entry entry) {
       planner_add_gemm(planner, &(*step)->gemm);
     else
       planner_add_kernel_launch(planner, *step);
+    EACH (member, (*step)->members)
+      if (entry == FP8C_PREPARE && planner->schedule->boundaries.storage.pad_rows[(*member)->id] && !(*step)->is_gemm &&
+          !planner->schedule->boundaries.unread[(*member)->id])
+        planner_clear_padding_rows(planner, *member);
     planner->previous_kernel = (*step)->is_gemm ? NULL : *step;
   }
 }
@@ -72,7 +84,8 @@ Plan *plan_build(const Schedule *schedule, bool reuse_buffers) {
                      .arena = arena,
                      .names = schedule_name_nodes(schedule),
                      .running = NEW_ARRAY(arena, bool, count),
-                     .needs_value = NEW_ARRAY(arena, bool, count)};
+                     .needs_value = NEW_ARRAY(arena, bool, count),
+                     .has_clean_padding = NEW_ARRAY(arena, bool, count)};
   planner.buffers = arena_allocate(arena, sizeof *planner.buffers * (size_t)count);
   const int *places = graph_output_tensors(graph, arena);
   for (int i = 0; i < graph->inputs.count; i++)
@@ -80,8 +93,8 @@ Plan *plan_build(const Schedule *schedule, bool reuse_buffers) {
   for (int i = 0; i < graph->outputs.count; i++)
     bind_tensor(&planner, schedule_home(schedule, graph->outputs.items[i].node), places[i]);
   find_needed_values(&planner);
-  plan_entry(&planner, FP8C_FORWARD);
-  plan_entry(&planner, FP8C_BACKWARD);
+  for (fp8c_entry entry = FP8C_PREPARE; entry <= FP8C_BACKWARD; entry++)
+    plan_entry(&planner, entry);
   plan_memory(plan, reuse_buffers);
   return plan;
 }

@@ -1,6 +1,9 @@
 #include "codegen/planner.h"
 #include "runtime/blas.h"
 
+_Static_assert((int)GEMM_ROW_SCALES == SCALES_ROWS && (int)GEMM_LINES_BY_TILES == SCALES_LINES_BY_TILES,
+               "GemmScales is numbered as ScaleMode");
+
 static int buffer_of(Planner *planner, const Node *node) {
   return node ? planner_buffer(planner, schedule_home(planner->schedule, node), BUFFER_VALUE) : NO_BUFFER;
 }
@@ -14,10 +17,14 @@ static MatrixPlan matrix_of(Planner *planner, const Node *node, bool transposed)
 }
 
 // Nothing reads the columns that these rows give, but they should not be made from uninitialised memory.
-static void clear_padding_rows(Planner *planner, const Node *node) {
+void planner_clear_padding_rows(Planner *planner, const Node *node) {
+  int home = schedule_home(planner->schedule, node)->id;
+  if (planner->has_clean_padding[home])
+    return;
+  planner->has_clean_padding[home] = true;
   planner_need_clear_kernel(planner);
   PlannedLaunch fill = {.kind = LAUNCH_CLEAR_PADDING, .description = "the padding rows"};
-  fill.name = planner->names[schedule_home(planner->schedule, node)->id];
+  fill.name = planner->names[home];
   PUSH(planner->arena, fill.buffers, buffer_of(planner, node));
   planner_add_launch(planner, fill);
 }
@@ -37,6 +44,7 @@ static int add_scratch(const Planner *planner) {
 }
 
 static const char *describe(const Planner *planner, const Gemm *gemm) {
+  static const char *const scales[] = {"scalar", "row", "1x128 by 1x128", "1x128 by 128x128"};
   const Graph *graph = planner->plan->graph;
   const Node *result = gemm->result;
   Shape sizes = {3, {gemm->rows, gemm->columns, gemm->inner}};
@@ -45,9 +53,9 @@ static const char *describe(const Planner *planner, const Gemm *gemm) {
              dtypes[result->operands[GEMM_B]->dtype].name, dtypes[result->dtype].name,
              shape_text(planner->arena, &sizes, &graph->open));
   if (result->op == OP_SCALED_MATMUL)
-    text_print(&text, ", %s scales, %s accumulation%s", gemm->row_scales ? "row" : "scalar",
+    text_print(&text, ", %s scales, %s accumulation%s", scales[gemm->scales],
                result->attributes.fast_accum ? "fast" : "slow",
-               gemm->pad_result || gemm->operands[GEMM_A].pad_columns ? ", padded" : "");
+               gemm->pad_result || gemm->pad_result_rows || gemm->operands[GEMM_A].pad_columns ? ", padded" : "");
   text_print(&text, "%s%s", node_bias(result) ? ", bias" : "", node_addend(result) ? ", addend" : "");
   return text.data;
 }
@@ -62,16 +70,16 @@ void planner_add_gemm(Planner *planner, const Gemm *gemm) {
       .kind = LAUNCH_GEMM, .name = planner->names[gemm->result->id], .description = describe(planner, gemm)};
   for (GemmRole role = 0; role < GEMM_OPERAND_COUNT; role++) {
     if (operands[role].pad_rows)
-      clear_padding_rows(planner, operands[role].node);
+      planner_clear_padding_rows(planner, operands[role].node);
     if (operands[role].node)
       traffic_add(planner->arena, &launch.reads, node_bytes(operands[role].node));
   }
   traffic_add(planner->arena, &launch.writes, node_bytes(gemm->result));
-  launch.gemm = (GemmPlan){.rows = size_of_dim(gemm->rows),
+  launch.gemm = (GemmPlan){.rows = size_padded(gemm->rows, gemm->pad_result_rows),
                            .columns = size_padded(gemm->columns, gemm->pad_result),
                            .inner = size_padded(gemm->inner, operands[GEMM_A].pad_columns),
                            .scratch = add_scratch(planner),
-                           .row_scales = gemm->row_scales,
+                           .scales = (int)gemm->scales,
                            .fast_accum = gemm->result->attributes.fast_accum};
   launch.gemm.a = matrix_of(planner, operands[GEMM_A].node, operands[GEMM_A].transposed);
   launch.gemm.b = matrix_of(planner, operands[GEMM_B].node, operands[GEMM_B].transposed);

@@ -127,7 +127,7 @@ void plan_memory(Plan *plan, bool reuse) {
     Buffer *buffer = &planned->layout;
     const PlannedLaunch *launches = plan->launches.items;
     if (buffer->space == SPACE_WORKSPACE && launches[buffer->first_launch].entry != launches[buffer->last_launch].entry)
-      buffer->space = SPACE_SAVED;
+      buffer->space = launches[buffer->first_launch].entry == FP8C_PREPARE ? SPACE_PREPARED : SPACE_SAVED;
     if (buffer->space == SPACE_WORKSPACE && !reuse)
       buffer->space = SPACE_UNSHARED;
     *box = (Box){.buffer = buffer, .bytes = estimate(buffer->rows) * estimate(buffer->pitch) * buffer->element_bytes};
@@ -144,9 +144,18 @@ void plan_memory(Plan *plan, bool reuse) {
   arena_release(&scratch);
 }
 
-// A padded size is at most its extent plus its slack.
-static Dim part_of(Size size, bool slack) {
-  return slack ? dim_fixed(MAX(size.multiple - 1, 0)) : (Dim){size.extent.factor, size.extent.powers};
+typedef struct {
+  double factor;
+  uint64_t powers;
+} Monomial;
+
+// A size is at most its extent, scaled, plus the slack of rounding up.
+static Monomial part_of(Size size, bool slack) {
+  double multiple = (double)MAX(size.multiple, 1), divisor = (double)MAX(size.divisor, 1);
+  if (!size.extent.powers)
+    return (Monomial){slack ? 0 : estimate(size), 0};
+  return slack ? (Monomial){multiple - multiple / divisor, 0}
+               : (Monomial){(double)size.extent.factor * multiple / divisor, size.extent.powers};
 }
 
 Traffic plan_saved_bound(const Plan *plan) {
@@ -157,10 +166,11 @@ Traffic plan_saved_bound(const Plan *plan) {
     if (buffer->space != SPACE_SAVED)
       continue;
     traffic_add(arena, &bound, dim_fixed(ALIGNMENT_AND_GAP));
-    for (int slack = 0; slack < 4; slack++)
+    for (int slack = 0; slack < 4; slack++) {
+      Monomial rows = part_of(buffer->rows, slack & 1), pitch = part_of(buffer->pitch, slack & 2);
       traffic_add(arena, &bound,
-                  dim_multiply(dim_fixed(buffer->element_bytes),
-                               dim_multiply(part_of(buffer->rows, slack & 1), part_of(buffer->pitch, slack & 2))));
+                  (Dim){(int64_t)ceil(rows.factor * pitch.factor * buffer->element_bytes), rows.powers + pitch.powers});
+    }
   }
   return bound;
 }

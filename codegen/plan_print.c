@@ -41,7 +41,8 @@ const char *traffic_text(const Graph *graph, Traffic traffic) {
 void plan_print(Text *out, const Plan *plan) {
   EACH (launch, plan->launches)
     text_print(out, "%-6s %s%s: %s read=%s write=%s\n", launch_kind_name(launch->kind),
-               !plan->graph->trains            ? ""
+               launch->entry == FP8C_PREPARE   ? "prepare  "
+               : !plan->graph->trains          ? ""
                : launch->entry == FP8C_FORWARD ? "forward  "
                                                : "backward ",
                launch->name, launch->description, traffic_text(plan->graph, launch->reads),

@@ -20,6 +20,19 @@ void traffic_add(Arena *arena, Traffic *traffic, Dim bytes) {
     PUSH(arena, *traffic, (Product){size_of_dim(bytes), size_of_dim(dim_fixed(1))});
 }
 
+// As device/blockwise.cuh writes them.
+static void lay_out_block_scales(const Node *scales, Buffer *layout) {
+  Dim outer = shape_rows(&scales->shape), inner = shape_columns(&scales->shape);
+  bool tiles = scales->attributes.block[0] > 1;
+  layout->rows = size_of_dim(tiles ? outer : inner);
+  layout->rows.divisor = BLOCK_SIZE;
+  layout->pitch = size_padded(tiles ? inner : outer, true);
+  if (tiles) {
+    layout->pitch.divisor = (int64_t)TILE_SCALE_ALIGNMENT * BLOCK_SIZE;
+    layout->pitch.multiple = TILE_SCALE_ALIGNMENT;
+  }
+}
+
 int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {
   Plan *plan = planner->plan;
   const Storage *storage = &planner->schedule->boundaries.storage;
@@ -32,6 +45,8 @@ int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {
                      .element_bytes = dtypes[value ? node->dtype : DTYPE_F32].bytes,
                      .rows = size_padded(shape_rows(&node->shape), value && storage->pad_rows[node->id]),
                      .pitch = size_padded(shape_columns(&node->shape), value && storage->pad_columns[node->id])};
+    if (node->op == OP_BLOCK_SCALES)
+      lay_out_block_scales(node, &layout);
     PUSH(planner->arena, plan->buffers, (PlannedBuffer){.layout = layout, .name = planner->names[node->id]});
     *known = plan->buffers.count;
   }

@@ -10,7 +10,7 @@ typedef struct {
   fp8c_entry entry;
   // By node id.
   const char **names;
-  bool *running, *needs_value;
+  bool *running, *needs_value, *has_clean_padding;
   int (*buffers)[BUFFER_KIND_COUNT]; // An index into the plan's, plus one.
   Table kernel_by_work, kernel_names;
   const Step *previous_kernel;
@@ -24,6 +24,7 @@ int planner_add_kernel(Planner *planner, const char *name, int threads, const ch
 void planner_add_launch(Planner *planner, PlannedLaunch launch);
 void planner_need_clear_kernel(Planner *planner);
 void planner_add_kernel_launch(Planner *planner, const Step *step);
+void planner_clear_padding_rows(Planner *planner, const Node *node);
 void planner_add_gemm(Planner *planner, const Gemm *gemm);
 
 Size size_padded(Dim dim, bool padded);

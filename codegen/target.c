@@ -38,7 +38,7 @@ Targets targets_default(void) {
   return targets;
 }
 
-bool targets_have_row_scales(const Targets *targets) {
+bool targets_have_scale_modes(const Targets *targets) {
   return targets->cpu || (targets->count == 1 && targets->architectures[0] == HOPPER);
 }
 

@@ -13,6 +13,6 @@ typedef struct {
 bool targets_parse(Context *context, const char *list, Targets *targets);
 // The GPU present, else sm_90.
 Targets targets_default(void);
-// Whether cuBLASLt has row scales on all of them. The cpu target stands in for sm_90.
-bool targets_have_row_scales(const Targets *targets);
+// Whether cuBLASLt has row and block scales on all of them. The cpu target stands in for sm_90.
+bool targets_have_scale_modes(const Targets *targets);
 const char *targets_text(Arena *arena, const Targets *targets);

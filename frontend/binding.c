@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "frontend/checkpoint.h"
 #include "frontend/state_file.h"
 #include "runtime/layout.h"
 
@@ -154,21 +155,43 @@ static bool missing(Context *context, const Options *options, const fp8c_tensor 
               tensor->role == FP8C_OUTPUT_GRADIENT ? "; a training run needs each output's gradient" : "");
 }
 
+static bool open_input(Context *context, const Options *options, const char *path, Checkpoint *checkpoint) {
+  if (!checkpoint_open(context, path, checkpoint))
+    return false;
+  const char *written[] = {options->output, options->state};
+  for (int i = 0; i < COUNT_OF(written) && written[i]; i++) {
+    bool clashes = checkpoint->index && files_are_same(written[i], checkpoint->index);
+    EACH (shard, checkpoint->shards)
+      clashes |= files_are_same(written[i], (*shard)->path);
+    if (clashes)
+      return fail_usage(context, "writing %s would overwrite an input, in %s", written[i], path);
+  }
+  return true;
+}
+
+// Leaves an earlier find alone.
+static bool find_latest(Context *context, const Checkpoint *inputs, int count, const char *name,
+                        const StoredTensor **found) {
+  while (count && !*found)
+    if (!checkpoint_find(context, &inputs[--count], name, found))
+      return false;
+  return true;
+}
+
 // State that has no file yet, and an accumulator, start from a tensor of their name if there is one, else from zeros.
 static bool find_tensors(Context *context, const Options *options, const fp8c_descriptor *descriptor,
                          const StoredTensor **stored) {
-  Table files = {0};
-  EACH (path, options->inputs) {
-    Safetensors file;
-    if (!safetensors_index(context, *path, &file))
+  int count = options->inputs.count;
+  Checkpoint *inputs = NEW_ARRAY(context->arena, Checkpoint, count);
+  for (int i = 0; i < count; i++)
+    if (!open_input(context, options, options->inputs.items[i], &inputs[i]))
       return false;
-    EACH (tensor, file.tensors)
-      table_put(&files, context->arena, (*tensor)->name, *tensor);
-  }
   for (int i = 0; i < descriptor->tensor_count; i++) {
     const fp8c_tensor *tensor = descriptor->tensors[i];
-    if (tensor_is_read(tensor) && !(stored[i] = table_find(&files, prefixed(context->arena, options, tensor->name))))
-      stored[i] = table_find(&files, tensor->name);
+    if (tensor_is_read(tensor) &&
+        (!find_latest(context, inputs, count, prefixed(context->arena, options, tensor->name), &stored[i]) ||
+         !find_latest(context, inputs, count, tensor->name, &stored[i])))
+      return false;
     if (!stored[i] && !tensor_is_written(tensor))
       return missing(context, options, tensor);
   }

@@ -8,3 +8,4 @@ bool command_run(Context *context, const Options *options);
 bool command_eval(Context *context, const Options *options);
 bool command_bench(Context *context, const Options *options);
 bool command_tune(Context *context, const Options *options);
+bool command_quantize(Context *context, const Options *options);

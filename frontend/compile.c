@@ -51,16 +51,28 @@ static void choose_names(Job *job) {
     job->prefix = arena_format(arena, "%s_model", job->prefix);
 }
 
+static void note_missing_block_modes(const Pipeline *pipeline) {
+  bool has_blocks = false;
+  EACH (node, pipeline->graph->nodes)
+    has_blocks |= (*node)->op == OP_BLOCK_SCALES;
+  if (has_blocks && !pipeline->target_has_scale_modes)
+    fputs(
+        "fp8c: note: cuBLASLt has block scales only for sm_90 alone, so these GEMMs run on widened operands, which is "
+        "slower than bf16\n",
+        stderr);
+}
+
 static bool make_plan(Job *job) {
   Context *context = job->context;
   Pipeline pipeline;
   if (!load_pipeline(context, job->options, &pipeline))
     return false;
-  pipeline.target_has_row_scales = targets_have_row_scales(&job->targets);
+  pipeline.target_has_scale_modes = targets_have_scale_modes(&job->targets);
   Text dumps = text_new(context->arena);
   bool ok = passes_run(&pipeline, &dumps);
   if ((dumps.length && !file_write(context, "-", dumps.data, dumps.length)) || !ok)
     return false;
+  note_missing_block_modes(&pipeline);
   job->schedule = schedule_build(pipeline.graph, pipeline.fusions);
   job->plan = plan_build(job->schedule, pipeline.reuse_buffers);
   return !job->options->tuning || tuning_file_read(context, job->options->tuning, &job->plan->tunings);

@@ -106,16 +106,19 @@ bool loaded_model_prepare_call(LoadedModel *loaded, const Binding *binding, fp8c
   fp8c_sizes sizes = {.size = sizeof sizes};
   bool ok = loaded_model_check(loaded, descriptor->sizes(descriptor, binding->dimensions, &sizes));
   *call = (fp8c_call){.size = sizeof *call,
-                      .entry = FP8C_FORWARD,
+                      .entry = FP8C_PREPARE,
                       .dimensions = binding->dimensions,
                       .tensors = tensors,
                       .workspace_bytes = sizes.workspace_bytes,
-                      .saved_bytes = sizes.saved_bytes};
+                      .saved_bytes = sizes.saved_bytes,
+                      .prepared_bytes = sizes.prepared_bytes};
   for (int i = 0; ok && i < descriptor->tensor_count; i++)
     ok = loaded_model_allocate(loaded, tensor_is_read(descriptor->tensors[i]) ? binding->data[i] : NULL,
                                binding->bytes[i], &tensors[i]);
   return ok && loaded_model_allocate(loaded, NULL, sizes.workspace_bytes, &call->workspace) &&
-         loaded_model_allocate(loaded, NULL, sizes.saved_bytes, &call->saved);
+         loaded_model_allocate(loaded, NULL, sizes.saved_bytes, &call->saved) &&
+         loaded_model_allocate(loaded, NULL, sizes.prepared_bytes, &call->prepared) &&
+         loaded_model_check(loaded, descriptor->call(loaded->model, call));
 }
 
 bool loaded_model_step(const LoadedModel *loaded, fp8c_call call) {

@@ -10,6 +10,7 @@ enum {
   RUN = 1 << COMMAND_RUN,
   EVAL = 1 << COMMAND_EVAL,
   BENCH = 1 << COMMAND_BENCH,
+  QUANTIZE = 1 << COMMAND_QUANTIZE,
   EVERY = (1 << COMMAND_COUNT) - 1,
 };
 
@@ -17,10 +18,11 @@ static const struct {
   const char *word, *usage, *summary;
 } commands[COMMAND_COUNT] = {
     {"compile", "fp8c model.ir -o model.so [options]", "compile, and write model.h beside it"},
-    {"run", "fp8c run model.so IN... -o OUT", "run on safetensors files; a later file's tensor wins"},
+    {"run", "fp8c run model.so IN... -o OUT", "run on safetensors files, indexes or folders; a later one wins"},
     {"eval", "fp8c eval model.ir IN... -o OUT", "the same, through the reference interpreter"},
     {"bench", "fp8c bench model.so [-D M=8192]", "time each launch on random inputs, beside its floor"},
     {"tune", "fp8c tune model.so [-D M=8192] -o FILE", "find cuBLASLt's fastest algorithms, for --tuning"},
+    {"quantize", "fp8c quantize CHECKPOINT -o FOLDER", "store a checkpoint's linear weights in FP8"},
 };
 
 typedef struct Option Option;
@@ -94,7 +96,7 @@ static bool add_names(Context *context, Options *options, const Option *option, 
   Names *names = (Names *)((char *)options + option->field);
   for (const char *next = list; next; next = strchr(next, ',') ? strchr(next, ',') + 1 : NULL) {
     if (!strcspn(next, ","))
-      return fail_usage(context, "%s takes inputs' names with commas between, not '%s'", option->spelling, list);
+      return fail_usage(context, "%s takes names with commas between, not '%s'", option->spelling, list);
     PUSH(context->arena, *names, arena_copy(context->arena, next, strcspn(next, ",")));
   }
   return true;
@@ -114,15 +116,24 @@ static bool set_recompute(Context *context, Options *options, const Option *opti
   return fail_usage(context, "%s takes auto, weights or all, not '%s'", option->spelling, value);
 }
 
+static bool set_granularity(Context *context, Options *options, const Option *option, const char *value) {
+  static const char *const words[] = {
+      [SCALE_PER_CHANNEL] = "channel", [SCALE_PER_TENSOR] = "tensor", [SCALE_PER_BLOCK] = "block"};
+  for (options->granularity = 0; options->granularity < COUNT_OF(words); options->granularity++)
+    if (text_equal(value, words[options->granularity]))
+      return true;
+  return fail_usage(context, "%s takes channel, tensor or block, not '%s'", option->spelling, value);
+}
+
 #define TEXT(field) set_text, offsetof(Options, field)
 #define FLAG(field) set_flag, offsetof(Options, field)
 
 // clang-format off
 static const Option table[] = {
   {"-o",             "FILE",      EVERY & ~BENCH, TEXT(output),  "where the result goes"},
-  {"-D",             "NAME=SIZE", EVERY,          set_dimension, 0, "fix a dimension"},
+  {"-D",             "NAME=SIZE", EVERY & ~QUANTIZE, set_dimension, 0, "fix a dimension"},
   {"--graph",        "NAME",      COMPILE | EVAL, TEXT(instantiation.graph_name), "pick one of the file's graphs"},
-  {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: none, tensorwise, delayed, rowwise, rowwise_with_gw_hp, or your own"},
+  {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: none, tensorwise, delayed, rowwise, rowwise_with_gw_hp, blockwise, or your own"},
   {"--train",        "[=NAMES]",  COMPILE | EVAL, set_train, offsetof(Options, passes.gradients.differentiated), "also build backward, for every wide input that is not const, or for these"},
   {"--accumulate",   "NAMES",     COMPILE | EVAL, add_names, offsetof(Options, passes.gradients.accumulated), "backward adds into these inputs' gradients, which are f32"},
   {"--recompute",    "WHAT",      COMPILE | EVAL, set_recompute, 0,    "the FP8 copies that backward casts again: auto (the fastest), weights or all"},
@@ -138,6 +149,9 @@ static const Option table[] = {
   {"--verbose",      NULL,        COMPILE,        FLAG(verbose),       "print each kernel's registers and spills"},
   {"--prefix",       "TEXT",      RUN | EVAL,     TEXT(prefix),        "look each input up as TEXT + name first"},
   {"--state",        "FILE",      RUN | EVAL,     TEXT(state),         "the model's state: read if it exists, and replaced after the step"},
+  {"--scales",       "PER",       QUANTIZE,       set_granularity, 0,  "a scale for each channel (the default), tensor, or 128 x 128 block"},
+  {"--include",      "PATTERNS",  QUANTIZE,       add_names, offsetof(Options, included), "quantise only these weights (default: all but embeddings, heads and routers)"},
+  {"--exclude",      "PATTERNS",  QUANTIZE,       add_names, offsetof(Options, excluded), "keep these weights wide, as in '*.layers.0.*,*down_proj'"},
   {"--version",      NULL,        COMPILE,        FLAG(version),       "print the version"},
   {"--help",         NULL,        EVERY,          FLAG(help), "print this"},
 };

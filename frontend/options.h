@@ -4,7 +4,16 @@
 #include "ir/instantiate.h"
 #include "passes/pass.h"
 
-typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_EVAL, COMMAND_BENCH, COMMAND_TUNE, COMMAND_COUNT } Command;
+typedef enum {
+  COMMAND_COMPILE,
+  COMMAND_RUN,
+  COMMAND_EVAL,
+  COMMAND_BENCH,
+  COMMAND_TUNE,
+  COMMAND_QUANTIZE,
+  COMMAND_COUNT
+} Command;
+typedef enum { SCALE_PER_CHANNEL, SCALE_PER_TENSOR, SCALE_PER_BLOCK } Granularity;
 
 typedef struct {
   Command command;
@@ -13,6 +22,8 @@ typedef struct {
   const char *output, *targets, *emit, *dump_kernels, *name, *prefix, *state, *tuning;
   Instantiation instantiation;
   PassChoices passes;
+  Granularity granularity;
+  Names included, excluded;
   bool help, version, list_passes, verbose;
 } Options;
 

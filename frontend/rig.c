@@ -56,12 +56,15 @@ static bool make_inputs(Context *context, Rig *rig) {
 static int observe(void *context, const fp8c_launch *launch) {
   Rig *rig = context;
   Arena *arena = rig->loaded->context->arena;
-  if (launch->index == rig->launches.count) {
+  rig->first_index = rig->launches.count ? rig->first_index : launch->index;
+  int place = launch->index - rig->first_index;
+  if (place == rig->launches.count) {
     fp8c_launch kept = *launch;
+    kept.index = place;
     kept.gemm_key = launch->gemm_key ? arena_format(arena, "%s", launch->gemm_key) : NULL;
     PUSH(arena, rig->launches, kept);
   }
-  return rig->chosen == EVERY_LAUNCH || (rig->leading_up ? launch->index < rig->chosen : launch->index == rig->chosen);
+  return rig->chosen == EVERY_LAUNCH || (rig->leading_up ? place < rig->chosen : place == rig->chosen);
 }
 
 static bool enqueue_call(void *context, int repetition, void *stream) {

@@ -11,6 +11,7 @@ typedef struct {
   fp8c_call copies[MOST_COPIES];
   int copy_count;
   LIST(fp8c_launch) launches;
+  int first_index; // Prepare's launches come before it, and are not timed.
   int chosen, gemm_candidate;
   bool leading_up; // Run the launches before the chosen one instead.
   Text title;      // The graph, the device and the dimensions.

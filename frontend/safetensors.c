@@ -11,7 +11,7 @@
 #include "ir/dtype.h"
 #include "ir/shape.h"
 
-enum { LENGTH_BYTES = 8, LARGEST_HEADER = 100 * 1000 * 1000 };
+enum { LENGTH_BYTES = 8, WIDEST_ELEMENT = 8, LARGEST_HEADER = 100 * 1000 * 1000 };
 
 typedef struct {
   Context *context;
@@ -91,17 +91,17 @@ static int by_offset(const void *left, const void *right) {
 }
 
 static bool check_distinct(const Reader *reader) {
-  Table names = {0};
+  Table *names = &reader->index->by_name;
   const StoredTensor *previous = NULL;
   if (reader->index->tensors.count)
     qsort(reader->index->tensors.items, (size_t)reader->index->tensors.count, sizeof(StoredTensor *), by_offset);
   EACH (item, reader->index->tensors) {
     const StoredTensor *tensor = *item;
-    if (table_find(&names, tensor->name))
+    if (table_find(names, tensor->name))
       return fail(reader->context, "%s has two tensors named '%s'", reader->path, tensor->name);
     if (previous && tensor->bytes && tensor->offset < previous->offset + previous->bytes)
       return fail(reader->context, "%s: tensors '%s' and '%s' overlap", reader->path, previous->name, tensor->name);
-    table_put(&names, reader->context->arena, tensor->name, tensor);
+    table_put(names, reader->context->arena, tensor->name, tensor);
     previous = tensor->bytes ? tensor : previous;
   }
   return true;
@@ -122,8 +122,8 @@ static bool parse_header(Reader *reader, const char *json, size_t length) {
 
 // What a file is instead, judged by its first bytes.
 static const char *known_mistake(const char *start) {
-  if (!memcmp(start, "version ", LENGTH_BYTES))
-    return "is a Git LFS pointer, not the tensors; fetch them with: git lfs pull";
+  if (!memcmp(start, LFS_POINTER_START, LENGTH_BYTES))
+    return LFS_POINTER_ADVICE;
   if (!memcmp(start, "PK\3\4", 4) || (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5))
     return "is a pickle (torch.save), not a safetensors file; save it with safetensors.torch.save_file";
   return "is not a safetensors file: its header would be larger than the limit of 100 MB";
@@ -175,33 +175,35 @@ static bool add_counts(Arena *arena, cJSON *entry, const char *key, const int64_
   return cJSON_AddRawToObject(entry, key, arena_format(arena, "[%s]", text.data));
 }
 
-static int element_bytes(const StoredTensor *tensor) {
+// A type that we do not know is aligned as widely as its bytes allow.
+static int alignment_of(const StoredTensor *tensor) {
   DType dtype;
-  return dtype_parse(tensor->dtype, &dtype) ? dtypes[dtype].bytes : 1;
+  int bytes = WIDEST_ELEMENT;
+  while (tensor->bytes % bytes)
+    bytes /= 2;
+  return dtype_parse(tensor->dtype, &dtype) ? dtypes[dtype].bytes : bytes;
 }
 
 // Wider types go first, so that every tensor is aligned to its elements.
-bool safetensors_write(Context *context, const Output *output, const StoredTensor *tensors, int count,
-                       const Metadatum *metadata) {
-  LIST(const StoredTensor *) ordered = {0};
-  for (int bytes = 4; bytes; bytes /= 2)
-    for (int i = 0; i < count; i++)
-      if (element_bytes(&tensors[i]) == bytes)
-        PUSH(context->arena, ordered, &tensors[i]);
+bool safetensors_write_header(Context *context, const Output *output, StoredTensor *tensors, int count,
+                              const Metadatum *metadata) {
   cJSON *header = cJSON_CreateObject();
   bool ok = header;
   cJSON *notes = metadata ? cJSON_AddObjectToObject(header, "__metadata__") : NULL;
   for (; metadata && metadata->key; metadata++)
     ok = ok && cJSON_AddStringToObject(notes, metadata->key, metadata->value);
   int64_t range[2] = {0};
-  EACH (tensor, ordered) {
-    cJSON *entry = cJSON_AddObjectToObject(header, (*tensor)->name);
-    range[0] = range[1];
-    range[1] += (*tensor)->bytes;
-    ok = ok && cJSON_AddStringToObject(entry, "dtype", (*tensor)->dtype) &&
-         add_counts(context->arena, entry, "shape", (*tensor)->shape, (*tensor)->rank) &&
-         add_counts(context->arena, entry, "data_offsets", range, 2);
-  }
+  for (int alignment = WIDEST_ELEMENT; alignment; alignment /= 2)
+    for (StoredTensor *tensor = tensors; tensor < tensors + count; tensor++) {
+      if (alignment_of(tensor) != alignment)
+        continue;
+      cJSON *entry = cJSON_AddObjectToObject(header, tensor->name);
+      tensor->offset = range[0] = range[1];
+      range[1] += tensor->bytes;
+      ok = ok && cJSON_AddStringToObject(entry, "dtype", tensor->dtype) &&
+           add_counts(context->arena, entry, "shape", tensor->shape, tensor->rank) &&
+           add_counts(context->arena, entry, "data_offsets", range, 2);
+    }
   char *json = ok ? cJSON_PrintUnformatted(header) : NULL;
   cJSON_Delete(header);
   if (!json)
@@ -210,7 +212,24 @@ bool safetensors_write(Context *context, const Output *output, const StoredTenso
   fwrite(&length, LENGTH_BYTES, 1, output->stream);
   fprintf(output->stream, "%-*s", (int)length, json);
   cJSON_free(json);
-  EACH (tensor, ordered)
-    fwrite((*tensor)->data, 1, (size_t)(*tensor)->bytes, output->stream);
+  for (int i = 0; i < count; i++)
+    tensors[i].offset += LENGTH_BYTES + (int64_t)length;
   return true;
+}
+
+bool safetensors_fill(Context *context, const Output *output, const StoredTensor *tensor, const void *data) {
+  return (!fseeko(output->stream, tensor->offset, SEEK_SET) &&
+          fwrite(data, 1, (size_t)tensor->bytes, output->stream) == (size_t)tensor->bytes) ||
+         fail(context, "cannot write %s: %s", output->path, strerror(errno));
+}
+
+// In the file's order, since a pipe cannot seek.
+bool safetensors_write(Context *context, const Output *output, StoredTensor *tensors, int count,
+                       const Metadatum *metadata) {
+  bool ok = safetensors_write_header(context, output, tensors, count, metadata);
+  for (int alignment = WIDEST_ELEMENT; ok && alignment; alignment /= 2)
+    for (int i = 0; i < count; i++)
+      if (alignment_of(&tensors[i]) == alignment)
+        fwrite(tensors[i].data, 1, (size_t)tensors[i].bytes, output->stream);
+  return ok;
 }

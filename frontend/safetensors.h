@@ -6,6 +6,9 @@
 #include "codegen/file.h"
 #include "ir/table.h"
 
+#define LFS_POINTER_START "version "
+#define LFS_POINTER_ADVICE "is a Git LFS pointer, not the file itself; fetch that with: git lfs pull"
+
 typedef struct {
   const char *name, *dtype; // The type as the file spells it: a tensor that no graph uses may have any.
   int rank;
@@ -19,6 +22,7 @@ typedef struct {
 
 typedef struct {
   LIST(StoredTensor *) tensors;
+  Table by_name;
   Table metadata; // Strings, by key.
 } Safetensors;
 
@@ -30,8 +34,12 @@ typedef struct {
 bool safetensors_index(Context *context, const char *path, Safetensors *index);
 bool safetensors_read(Context *context, const StoredTensor *tensor, void *data);
 // `metadata` is NULL, or ends with a NULL key. Errors in writing show when the output is committed.
-bool safetensors_write(Context *context, const Output *output, const StoredTensor *tensors, int count,
+bool safetensors_write(Context *context, const Output *output, StoredTensor *tensors, int count,
                        const Metadatum *metadata);
+// The same, a tensor at a time. The header sets each tensor's offset; they can then be filled in any order.
+bool safetensors_write_header(Context *context, const Output *output, StoredTensor *tensors, int count,
+                              const Metadatum *metadata);
+bool safetensors_fill(Context *context, const Output *output, const StoredTensor *tensor, const void *data);
 
 // "BF16[4, 16]"
 const char *stored_tensor_text(Arena *arena, const StoredTensor *tensor);

@@ -33,6 +33,10 @@ void op_arguments(const Graph *graph, const Node *node, Value arguments[MAX_PARA
     next[0] = axis_value(attributes->axis, node->shape.rank);
     next[1] = next[2] = value_size(attributes->start);
     dim_add(attributes->start, node->shape.dims[attributes->axis], &next[2].size);
+  } else if (node_class(node) == CLASS_BLOCKWISE) {
+    next[0] = value_list(graph->arena,
+                         (Value[]){value_integer(attributes->block[0]), value_integer(attributes->block[1])}, 2);
+    next[1] = value_shape(graph->arena, &node->shape);
   } else if (node->op == OP_MATMUL) {
     next[0] = node->dtype == node->operands[0]->dtype ? value_word("none") : value_dtype(node->dtype);
   } else if (node->op == OP_SCALED_MATMUL) {

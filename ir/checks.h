@@ -13,5 +13,8 @@ bool check_wide(const Site *site, const Value *argument, const Node *x);
 // Casts the first two operands to f32 if their types differ.
 bool promote_pair(const Site *site, Node *node, const Value *arguments);
 
+Node *check_blockwise(const Site *site, Node *node, const Value *arguments);
+// From one value for each block of a matrix of this shape.
+Node *build_block_scales(const Site *site, const Value *compact, int block_rows, const Shape *shape);
 Node *check_matmul(const Site *site, Node *node, const Value *arguments);
 Node *check_scaled_matmul(const Site *site, Node *node, const Value *arguments);

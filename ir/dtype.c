@@ -1,6 +1,7 @@
 // Written with real arithmetic, unlike the kernels' bit tricks, so that each checks the other.
 #include "ir/dtype.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -44,6 +45,20 @@ float dtype_largest(DType dtype) { return dtype_decode(dtype, dtypes[dtype].larg
 
 static uint32_t sign_bit(const DTypeInfo *info) { return 1U << (8 * info->bytes - 1); }
 
+// These two stand in for ldexp and ilogbf, which would take most of the time of quantising a checkpoint.
+static double power_of_two(int exponent) {
+  uint64_t bits = (uint64_t)(exponent + DBL_MAX_EXP - 1) << (DBL_MANT_DIG - 1);
+  double power;
+  memcpy(&power, &bits, sizeof power);
+  return power;
+}
+
+static int stored_exponent(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return (int)(bits << 1 >> FLT_MANT_DIG) - (FLT_MAX_EXP - 1);
+}
+
 uint32_t dtype_encode(DType dtype, float value, bool saturate) {
   const DTypeInfo *info = &dtypes[dtype];
   if (dtype == DTYPE_BOOL)
@@ -52,8 +67,8 @@ uint32_t dtype_encode(DType dtype, float value, bool saturate) {
     return info->nan_code;
   uint32_t code = info->largest_code + 1;
   if (isfinite(value)) {
-    int exponent = value == 0 ? 1 - info->bias : MAX(ilogbf(value), 1 - info->bias);
-    double steps = nearbyint(ldexp(fabsf(value), info->mantissa_bits - exponent));
+    int exponent = MAX(stored_exponent(value), 1 - info->bias);
+    double steps = rint(fabsf(value) * power_of_two(info->mantissa_bits - exponent));
     code = ((uint32_t)(exponent + info->bias - 1) << info->mantissa_bits) + (uint32_t)steps;
   }
   if (code > info->largest_code) {
@@ -80,7 +95,7 @@ float dtype_decode(DType dtype, uint32_t code) {
     return sign * INFINITY;
   int exponent = MAX((int)(magnitude >> info->mantissa_bits), 1);
   uint32_t steps = magnitude - ((uint32_t)(exponent - 1) << info->mantissa_bits);
-  return sign * ldexpf((float)steps, exponent - info->bias - info->mantissa_bits);
+  return sign * (float)(steps * power_of_two(exponent - info->bias - info->mantissa_bits));
 }
 
 float dtype_round(DType dtype, float value, bool saturate) {

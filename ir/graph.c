@@ -28,6 +28,15 @@ bool node_is_magnitude(const Node *node) {
   return node->op == OP_ABS || node->amax;
 }
 
+static bool is_blockwise(const Node *node) {
+  bool keeps = node_class(node) == CLASS_MAP || node->op == OP_CAST || node->op == OP_TRANSPOSE, any = false;
+  for (int i = 0; keeps && i < node->operand_count; i++) {
+    any |= node->operands[i]->blockwise;
+    keeps = node->operands[i]->blockwise || !node->operands[i]->shape.rank;
+  }
+  return node_class(node) == CLASS_BLOCKWISE || (keeps && any);
+}
+
 Node *graph_intern(Graph *graph, const Node *prototype) {
   Node key;
   copy_identity(&key, prototype);
@@ -38,6 +47,7 @@ Node *graph_intern(Graph *graph, const Node *prototype) {
   node->id = graph->nodes.count;
   PUSH(graph->arena, graph->nodes, node);
   node->amax = node->op == OP_MAX && node_is_magnitude(node->operands[0]);
+  node->blockwise = is_blockwise(node);
   node->where = prototype->where;
   node->name = prototype->name;
   table_put_bytes(&graph->interned, graph->arena, node, IDENTITY_BYTES, node);
@@ -149,6 +159,12 @@ Node *node_addend(const Node *matrix_op) {
 
 Node *node_gate(const Node *node) { return node_class(node) == CLASS_FOLD ? node->operands[1] : NULL; }
 
+const Node *node_block_scales(const Node *node) {
+  while (node->op == OP_SAVED)
+    node = node->operands[0];
+  return node->op == OP_BLOCK_SCALES ? node : NULL;
+}
+
 OpClass node_class(const Node *node) { return ops[node->op].class; }
 
 bool node_is_literal(const Node *node) { return node->op == OP_LITERAL || node->op == OP_SIZE; }
@@ -164,7 +180,12 @@ bool node_same_type(const Node *a, const Node *b) { return a->dtype == b->dtype 
 
 Dim node_elements(const Node *node) { return shape_elements(&node->shape); }
 
-Dim node_bytes(const Node *node) { return dim_multiply(node_elements(node), dim_fixed(dtypes[node->dtype].bytes)); }
+Dim node_bytes(const Node *node) {
+  Dim bytes = dim_multiply(node_elements(node), dim_fixed(dtypes[node->dtype].bytes));
+  const Node *scales = node_block_scales(node);
+  int64_t sharing = scales ? scales->attributes.block[0] * BLOCK_SIZE : 1;
+  return (Dim){(bytes.factor + sharing - 1) / sharing, bytes.powers};
+}
 
 bool node_keeps_rows(const Node *node) {
   return dim_equal(shape_columns(&node->shape), shape_columns(&node->operands[0]->shape));

@@ -8,7 +8,7 @@
 #include "ir/shape.h"
 #include "ir/table.h"
 
-enum { MAX_OPERANDS = 6, MAX_NODES = 4 * 1000 * 1000 };
+enum { MAX_OPERANDS = 6, BLOCK_SIZE = 128, MAX_NODES = 4 * 1000 * 1000 };
 
 typedef struct Node Node;
 
@@ -19,6 +19,7 @@ typedef struct {
   int index;                 // input: its place in Graph.inputs; call: in Elaborator.calls
   int axis;                  // slice, concat
   unsigned axes;             // folds: a bit for each reduced axis
+  int block[2];              // blockwise ops: a block's rows and columns
   bool has_bias, has_addend; // matrix ops: their last operands
   bool keepdims, saturate, fast_accum;
 } Attributes;
@@ -31,8 +32,9 @@ struct Node {
   Node *operands[MAX_OPERANDS];
   Attributes attributes;
   // The rest is no part of a node's identity.
-  int id;    // Greater than its operands' ids. Indexes side tables.
-  bool amax; // A max of absolute values: never negative, and 0 over nothing.
+  int id;         // Greater than its operands' ids. Indexes side tables.
+  bool amax;      // A max of absolute values: never negative, and 0 over nothing.
+  bool blockwise; // Made from values that are one a block, and from scalars.
   Position where;
   const char *name; // A hint for readers; it need not be unique.
 };
@@ -92,6 +94,8 @@ bool node_has_role(const Graph *graph, const Node *node, Role role);
 Node *node_bias(const Node *matrix_op);
 Node *node_addend(const Node *matrix_op);
 Node *node_gate(const Node *node);
+// The block_scales that this node is or saves, or NULL.
+const Node *node_block_scales(const Node *node);
 OpClass node_class(const Node *node);
 // A bare number, which takes the other operand's type.
 bool node_is_literal(const Node *node);

@@ -1,4 +1,5 @@
 #include "ir/instantiate.h"
+#include "ir/typecheck.h"
 
 static const Definition *choose_graph(Context *context, const Source *source, const Module *module, const char *name) {
   const Definition *chosen = NULL;
@@ -91,7 +92,7 @@ static bool add_outputs(Scope *scope, const ArgumentList *results) {
     Site site = scope_site(scope, expr->where, NULL);
     Value value = elaborate_expression(scope, expr);
     Node *node = expect_tensor(&site, &value);
-    if (!node)
+    if (!node || !check_not_block_scales(&site, NULL, node))
       return false;
     if (node->dtype == DTYPE_BOOL)
       return site_fail(&site, NULL, "an output cannot be bool; cast it to a float type");

@@ -2,6 +2,7 @@
 #include "ir/interpret.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -97,6 +98,22 @@ static float fold_element(const Node *node, const Array *x, int64_t index) {
   return (float)total;
 }
 
+// A block's first element is computed before the others, which copy it.
+static float block_element(const Node *node, const Array *x, const Array *result, int64_t index) {
+  assert(x->values);
+  const int *block = node->attributes.block;
+  int64_t columns = result->sizes[result->rank - 1], row = index / columns, column = index % columns;
+  if (row % block[0] || column % block[1])
+    return result->values[index - row % block[0] * columns - column % block[1]];
+  if (node->op == OP_REPEAT_BLOCKS)
+    return x->values[row / block[0] * x->sizes[x->rank - 1] + column / block[1]];
+  float amax = 0;
+  for (int64_t r = row; node->op == OP_BLOCK_AMAX && r < MIN(row + block[0], result->count / columns); r++)
+    for (int64_t c = column; c < MIN(column + block[1], columns); c++)
+      amax = op_evaluate(OP_MAXIMUM, amax, fabsf(x->values[r * columns + c]), 0);
+  return node->op == OP_BLOCK_AMAX ? amax : x->values[index];
+}
+
 static float product_element(const Node *node, const Array *operands, const Array *result, int64_t index) {
   bool scaled = node->op == OP_SCALED_MATMUL;
   int64_t columns = result->sizes[result->rank - 1], inner = operands[1].sizes[scaled];
@@ -104,9 +121,12 @@ static float product_element(const Node *node, const Array *operands, const Arra
   const float *a = operands[0].values, *b = operands[1].values;
   assert(a && b && (!scaled || (operands[2].values && operands[3].values)));
   double total = 0;
-  for (int64_t k = 0; k < inner; k++)
-    total += (double)a[row * inner + k] * b[scaled ? column * inner + k : k * columns + column];
-  if (scaled && inner)
+  bool by_blocks = scaled && node_block_scales(node->operands[2]);
+  for (int64_t k = 0; k < inner; k++) {
+    int64_t in_a = row * inner + k, in_b = scaled ? column * inner + k : k * columns + column;
+    total += (double)a[in_a] * b[in_b] * (by_blocks ? (double)operands[2].values[in_a] * operands[3].values[in_b] : 1);
+  }
+  if (scaled && !by_blocks && inner)
     total *= (double)operands[2].values[operands[2].rank ? row : 0] * operands[3].values[operands[3].rank ? column : 0];
   for (int i = scaled ? 4 : 2; i < node->operand_count; i++) // The bias and the addend.
     total += broadcast_element(&operands[i], result, index);
@@ -124,6 +144,7 @@ static void compute(const Node *node, const Array *operands, const Array *result
       break;
     case CLASS_FOLD: value = skipped ? node_fold_identity(node) : fold_element(node, operands, i); break;
     case CLASS_VIEW: value = view_element(node, operands, result, start, i); break;
+    case CLASS_BLOCKWISE: value = block_element(node, operands, result, i); break;
     case CLASS_MATRIX: value = product_element(node, operands, result, i); break;
     default: value = map_element(node, operands, result, i); break;
     }

@@ -18,6 +18,7 @@ typedef enum {
   CLASS_IDENTITY, // Gives its operand's elements, broadcast to its own shape.
   CLASS_FOLD,
   CLASS_VIEW,
+  CLASS_BLOCKWISE, // Each element has the value of its whole block.
   CLASS_MATRIX,
 } OpClass;
 

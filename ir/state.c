@@ -61,7 +61,7 @@ Value state_update(const Site *site, const Value *arguments) {
   Graph *graph = site->graph;
   Table *updates = &site->scope->elaborator->updates;
   Node *state = expect_tensor(site, &arguments[0]), *value = expect_tensor(site, &arguments[1]);
-  if (!state || !value)
+  if (!state || !value || !check_not_block_scales(site, &arguments[1], value))
     return error;
   const Node *earlier = table_find_bytes(updates, &state->id, sizeof state->id);
   if (!node_has_role(graph, state, ROLE_STATE))

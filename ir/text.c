@@ -38,6 +38,10 @@ void text_join(Text *text, const char *separator, const char *item) {
 
 bool text_equal(const char *a, const char *b) { return a && b && !strcmp(a, b); }
 
+bool text_ends_with(const char *text, const char *ending) {
+  return strlen(text) >= strlen(ending) && text_equal(text + strlen(text) - strlen(ending), ending);
+}
+
 const char *text_from_float(Arena *arena, float value) {
   if (!isfinite(value))
     return isnan(value) ? "nan" : value < 0 ? "-inf" : "inf";

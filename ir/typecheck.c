@@ -195,7 +195,8 @@ Node *op_apply(const Site *site, Op op, const Value *arguments) {
   assert(op_parameter_count(op));
   Node node = {.op = op, .operand_count = tensor_parameter_count(op), .where = site->where};
   for (int i = 0; i < node.operand_count; i++)
-    if (!(node.operands[i] = expect_tensor(site, &arguments[i])))
+    if (!(node.operands[i] = expect_tensor(site, &arguments[i])) ||
+        (op != OP_SAVED && op != OP_SCALED_MATMUL && !check_not_block_scales(site, &arguments[i], node.operands[i])))
       return NULL;
   assert(node.operands[0]);
   node.dtype = node.operands[0]->dtype;
@@ -204,6 +205,8 @@ Node *op_apply(const Site *site, Op op, const Value *arguments) {
     return check_map(site, &node, arguments);
   if (ops[op].class == CLASS_FOLD)
     return check_fold(site, &node, arguments);
+  if (ops[op].class == CLASS_BLOCKWISE)
+    return check_blockwise(site, &node, arguments);
   switch (op) {
   case OP_CAST: return check_cast(site, &node, arguments);
   case OP_BROADCAST: return check_broadcast(site, &node, arguments);

@@ -10,6 +10,9 @@ Node *op_apply(const Site *site, Op op, const Value *arguments);
 // Fills in the arguments that op_apply turns into `node`, which must not be a leaf.
 void op_arguments(const Graph *graph, const Node *node, Value arguments[MAX_PARAMETERS]);
 
+// They are stored in a layout of their own, so only a GEMM can read them.
+bool check_not_block_scales(const Site *site, const Value *argument, const Node *x);
+
 // The type of arithmetic on these values.
 DType op_common_dtype(Node *const *operands, int count);
 

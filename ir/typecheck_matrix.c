@@ -22,8 +22,10 @@ static Node *check_epilogue(const Site *site, Node *node, const Value *arguments
     if (!(*present[i] = !value_is_word(&arguments[i], "none")))
       continue;
     const Node *operand = node->operands[node->operand_count++] = expect_tensor(site, &arguments[i]);
-    if (!operand || !node_same_type(operand, &wanted[i]))
-      return operand ? REFUSE(&arguments[i], "expected %s, not %s", TYPE(&wanted[i]), TYPE(operand)) : NULL;
+    if (!operand || !check_not_block_scales(site, &arguments[i], operand))
+      return NULL;
+    if (!node_same_type(operand, &wanted[i]))
+      return REFUSE(&arguments[i], "expected %s, not %s", TYPE(&wanted[i]), TYPE(operand));
   }
   return check_and_intern(site, node);
 }
@@ -54,6 +56,18 @@ static Node *check_scale(const Site *site, const Value *argument, Node *scale, c
   return build_cast(site, scale, DTYPE_F32);
 }
 
+static bool check_block_scales(const Site *site, Node *node, const Value *arguments) {
+  for (int i = 0; i < 2; i++) {
+    const Node *scales = node_block_scales(node->operands[i + 2]), *matrix = node->operands[i];
+    if (!scales || !shape_equal(&scales->shape, &matrix->shape))
+      return site_fail(site, &arguments[i + 2], "expected block_scales of the shape of %s", TYPE(matrix));
+    if (i == 0 && scales->attributes.block[0] != 1)
+      return site_fail(site, &arguments[2], "the first operand's blocks must be [1, 128]");
+  }
+  node->attributes.fast_accum = false; // Each block's sum is scaled before it joins the total.
+  return true;
+}
+
 Node *check_scaled_matmul(const Site *site, Node *node, const Value *arguments) {
   assert(node->operands[1] && node->operands[2] && node->operands[3]);
   int64_t block;
@@ -65,8 +79,14 @@ Node *check_scaled_matmul(const Site *site, Node *node, const Value *arguments) 
     return NULL;
   if (!dtype_is_wide(node->dtype))
     return REFUSE(&arguments[4], "the result must be f32, f16 or bf16");
-  if (block)
-    return REFUSE(&arguments[6], "block scales are not supported yet");
+  if (block && block != BLOCK_SIZE)
+    return REFUSE(&arguments[6], "block is 0 or 128");
+  for (int i = 2; block && i < 4; i++)
+    if (!(node->operands[i] =
+              build_block_scales(site, &arguments[i], i == 2 ? 1 : BLOCK_SIZE, &node->operands[i - 2]->shape)))
+      return NULL;
+  if (node_block_scales(node->operands[2]) || node_block_scales(node->operands[3]))
+    return check_block_scales(site, node, arguments) ? check_epilogue(site, node, &arguments[7]) : NULL;
   for (int i = 2; i < 4; i++)
     if (!(node->operands[i] = check_scale(site, &arguments[i], node->operands[i], node->operands[i - 2])))
       return NULL;

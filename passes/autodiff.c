@@ -103,6 +103,9 @@ static void name_gradient(const Sweep *sweep, const Node *node) {
 static bool propagate(const Sweep *sweep, Node *node) {
   if (node->op == OP_SCALED_MATMUL)
     return refuse_fp8(sweep, node);
+  if (node_class(node) == CLASS_BLOCKWISE)
+    return fail_at(sweep->graph->context, node->where, "%s has no gradient; wrap it in stop_gradient",
+                   ops[node->op].name);
   name_gradient(sweep, node);
   Call call = call_of(sweep, node);
   Scope scope = {.elaborator = sweep->elaborator,

@@ -3,8 +3,6 @@
 
 #include "ir/elaborate.h"
 
-typedef LIST(const char *) Names;
-
 typedef struct {
   Names differentiated; // Empty for every wide input that is neither const nor state.
   Names accumulated;

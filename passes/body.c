@@ -192,6 +192,23 @@ static Term *finished_here(Builder *builder, Node *node, Access access, const Pr
   return known ? known : row_fold(builder, node, fold_operand(builder, node, production));
 }
 
+// A square tile of f32 values would not fit in shared memory.
+static bool transposes_f32(const Builder *builder) {
+  EACH (member, builder->members)
+    if ((*member)->op == OP_TRANSPOSE && (*member)->dtype == DTYPE_F32)
+      return true;
+  return false;
+}
+
+static Term *blockwise(Builder *builder, Node *node, Access access) {
+  bool in_tiles = node->op == OP_BLOCK_AMAX && access.span == SPAN_FULL && walks_last_axis(access, node) &&
+                  domain_follows_blocks(builder->body.domain, access.width, access.offset);
+  if (!in_tiles || builder->body.gate || transposes_f32(builder))
+    return indexed_op(builder, node, access);
+  Term *operand = term_for(builder, node->operands[0], access);
+  return add_term(builder, (Term){TERM_BLOCK_AMAX, node, access, .span = SPAN_FULL, .operands = {operand}});
+}
+
 static Term *compute(Builder *builder, Node *node, Access access) {
   if (builder->boundaries->cut[node->id]) {
     Production production = production_of(&builder->boundaries->storage, node);
@@ -200,6 +217,8 @@ static Term *compute(Builder *builder, Node *node, Access access) {
   }
   if (node_class(node) == CLASS_FOLD)
     return indexed_op(builder, node, access);
+  if (node_class(node) == CLASS_BLOCKWISE)
+    return blockwise(builder, node, access);
   return node_class(node) == CLASS_VIEW ? view(builder, node, access) : elementwise(builder, node, access);
 }
 
@@ -270,7 +289,9 @@ static void add_writes(Builder *builder, Node *node) {
   bool plain = production.kind == WRITE_PLAIN;
   access.span = production.result;
   int pieces = plain ? place_plain(builder, node, &access) : pieces_of(builder, &production, &access.width);
-  if (!pieces)
+  bool straddles = production.kind == WRITE_BLOCK_SCALES &&
+                   (!domain_follows_blocks(builder->body.domain, access.width, 0) || transposes_f32(builder));
+  if (!pieces || straddles)
     refuse(builder, "their shapes differ");
   for (int piece = 0; piece < pieces; piece++) {
     Write write = {production.kind, node, piece_access(builder, access.span, access.width, piece), NULL};
@@ -295,8 +316,12 @@ static Layout choose_layout(Builder *builder) {
   const Body *body = &builder->body;
   bool transposes = body_count_writes(body, WRITE_TRANSPOSED, SPAN_FULL);
   int column_folds = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
+  if (body_has_blocks(body) && !builder->needs_whole_rows)
+    return LAYOUT_TILES;
   if (builder->needs_whole_rows) {
-    if (transposes)
+    if (body_needs_square_tiles(body))
+      refuse(builder, "a block cannot both hold whole rows and take scales from 128 of them");
+    else if (transposes)
       refuse(builder, "a block cannot both hold whole rows and write a transposed tile");
     else if (!domain_holds_rows(body->domain) || column_folds * body->domain.columns.factor > LONGEST_HELD_ROW)
       refuse(builder, "the rows are too long to hold in registers");

@@ -13,11 +13,12 @@ typedef struct {
 
 typedef enum {
   TERM_LOAD,
-  TERM_COMPUTE,  // An elementwise op, a cast or a literal.
-  TERM_COMBINE,  // Joins two pieces of a fold's operand.
-  TERM_ROW_FOLD, // Finished within the kernel, which holds whole rows.
+  TERM_COMPUTE,    // An elementwise op, a cast or a literal.
+  TERM_COMBINE,    // Joins two pieces of a fold's operand.
+  TERM_ROW_FOLD,   // Finished within the kernel, which holds whole rows.
+  TERM_BLOCK_AMAX, // Finished within the kernel, whose tiles line up with the blocks.
   // The indexed path: each element finds its own address in stored operands.
-  TERM_INDEXED_OP,   // A view, or a fold over awkward axes.
+  TERM_INDEXED_OP,   // A view, a fold over awkward axes, or an op on blocks.
   TERM_INDEXED_LOAD, // Of a value that is broadcast to `shape`, or padded along another axis.
 } TermKind;
 
@@ -70,6 +71,10 @@ Body body_build(Boundaries *boundaries, Arena *arena, NodeList members, Domain d
 int body_count_terms(const Body *body, TermKind kind, Span span);
 int body_count_writes(const Body *body, WriteKind kind, Span span);
 int body_count_indexed(const Body *body); // Scalars cost nothing, and are left out.
+bool body_has_blocks(const Body *body);
+// Whether it is an amax that needs all the rows of a tile.
+bool term_spans_tile(const Term *term);
+bool body_needs_square_tiles(const Body *body);
 bool body_is_single_block(const Body *body);
 // Whether an earlier write is another piece of the same value.
 bool body_writes_before(const Body *body, const Write *write);

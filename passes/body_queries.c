@@ -22,6 +22,22 @@ int body_count_indexed(const Body *body) {
   return count;
 }
 
+bool body_has_blocks(const Body *body) {
+  return body_count_terms(body, TERM_BLOCK_AMAX, SPAN_FULL) || body_count_writes(body, WRITE_BLOCK_SCALES, SPAN_FULL);
+}
+
+bool term_spans_tile(const Term *term) { return term->kind == TERM_BLOCK_AMAX && term->node->attributes.block[0] > 1; }
+
+bool body_needs_square_tiles(const Body *body) {
+  bool square = false;
+  EACH (term, body->terms)
+    square |= term_spans_tile(*term);
+  EACH (write, body->writes)
+    square |= write->kind == WRITE_BLOCK_SCALES &&
+              (write->node->attributes.block[0] > 1 || block_scales_are_turned(write->node));
+  return square;
+}
+
 bool body_is_single_block(const Body *body) {
   Dim elements = domain_elements(body->domain, SPAN_FULL);
   return body->layout == LAYOUT_FLAT && dim_is_fixed(elements) && elements.factor <= LARGEST_SINGLE_BLOCK;
@@ -42,12 +58,14 @@ Dim term_bytes_read(const Body *body, const Term *term) {
   if (!term->sources[0] || (body->gate && term->index > body->gate->index))
     return dim_fixed(0);
   bool whole_source =
-      term->kind == TERM_INDEXED_LOAD || (term->kind == TERM_INDEXED_OP && node_class(term->node) == CLASS_FOLD);
+      term->kind == TERM_INDEXED_LOAD || (term->kind == TERM_INDEXED_OP && node_class(term->node) != CLASS_VIEW);
   return bytes_of(whole_source ? node_elements(term->sources[0]) : domain_elements(body->domain, term->span),
                   term->node);
 }
 
 Dim write_bytes(const Body *body, const Write *write) {
+  if (write->kind == WRITE_BLOCK_SCALES)
+    return write->access.offset ? dim_fixed(0) : node_bytes(write->node);
   return bytes_of(domain_elements(body->domain, write->access.span), write->node);
 }
 

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "passes/hoist.h"
+
 // A memory-bound kernel has time for some tens of instructions an element, and registers for a few inputs.
 enum { LARGEST_CONE = 96, MOST_LARGE_INPUTS = 6 };
 // An op joins at most three cones, and a launch has room for 256 arguments.
@@ -20,7 +22,7 @@ static bool is_always_stored(const Schedule *schedule, Node *node) {
   OpClass class = node_class(node);
   if (class == CLASS_FOLD)
     return !fold_is_tiny(&schedule->boundaries.storage, node);
-  return node->op == OP_INPUT || node->op == OP_SAVED || class == CLASS_MATRIX ||
+  return node->op == OP_INPUT || node->op == OP_SAVED || node->op == OP_BLOCK_SCALES || class == CLASS_MATRIX ||
          production_of(&schedule->boundaries.storage, node).kind == WRITE_TRANSPOSED;
 }
 
@@ -71,7 +73,8 @@ static bool can_update_in_place(const Cutter *cutter, const Port *output) {
   }
   for (int i = 0; reads_own && i < cone.inlined_count; i++) {
     const Node *node = cone.inlined[i];
-    bool moves = node_class(node) == CLASS_FOLD || (node_class(node) == CLASS_VIEW && !node_is_reshape(node));
+    bool moves = node_class(node) == CLASS_FOLD || node_class(node) == CLASS_BLOCKWISE ||
+                 (node_class(node) == CLASS_VIEW && !node_is_reshape(node));
     if (moves && node->op != OP_SHIFT_IN)
       return false;
     shifts |= moves;
@@ -113,7 +116,7 @@ static Node *quantised_operand(const Node *node) {
     return NULL;
   Node *found = NULL;
   for (int i = 0; i < node->operand_count; i++)
-    if (dim_equal(node_elements(node->operands[i]), node_elements(node))) {
+    if (dim_equal(node_elements(node->operands[i]), node_elements(node)) && !node->operands[i]->blockwise) {
       if (found)
         return NULL;
       found = node->operands[i];
@@ -122,7 +125,7 @@ static Node *quantised_operand(const Node *node) {
 }
 
 static void wall_off(Boundaries *boundaries, const Node *node) {
-  if (node_class(node) != CLASS_LEAF && node->op != OP_SAVED && !dim_is(node_elements(node), 1))
+  if (node_class(node) != CLASS_LEAF && node->op != OP_SAVED && !node->blockwise && !dim_is(node_elements(node), 1))
     boundaries->cut[node->id] = boundaries->walled[node->id] = true;
 }
 
@@ -132,7 +135,8 @@ static void wall_off_unfused(const Cutter *cutter, const Node *node) {
   Fusions fusions = cutter->schedule->fusions;
   if (!(fusions & FUSE_TRANSPOSE) && node->op == OP_TRANSPOSE && boundaries->cut[node->id])
     wall_off(boundaries, node->operands[0]);
-  bool quantises = (node->op == OP_CAST && dtype_is_fp8(node->dtype)) || (node->amax && !node->operands[0]->amax);
+  bool quantises = (node->op == OP_CAST && dtype_is_fp8(node->dtype)) || (node->amax && !node->operands[0]->amax) ||
+                   node->op == OP_BLOCK_AMAX;
   if (!(fusions & FUSE_PRODUCERS) && quantises) {
     const Node *produced = node->operands[0];
     while (quantised_operand(produced))
@@ -163,7 +167,8 @@ static Domain domain_for(const Cutter *cutter, Node *node) {
   Domain pieces = {production.domain.rows, dim_fixed(cutter->piece_width[source->id])};
   bool inlined = source == node || !cutter->schedule->boundaries.cut[source->id];
   bool splits = inlined && dim_equal(production.domain.columns, shape_columns(&source->shape)) &&
-                domain_pieces(pieces, production.domain.columns);
+                domain_pieces(pieces, production.domain.columns) &&
+                (production.kind != WRITE_BLOCK_SCALES || domain_follows_blocks(pieces, production.domain.columns, 0));
   return splits ? pieces : production.domain;
 }
 
@@ -245,7 +250,9 @@ void cuts_make_steps(Schedule *schedule) {
     make_needed_steps(&cutter);
   } while (boundaries->has_cut);
   boundaries->may_cut = false;
-  for (Phase phase = PHASE_FORWARD; phase <= PHASE_UPDATE; phase++)
+  if (schedule->fusions & HOIST_CONSTANTS)
+    hoist_constant_steps(schedule, cutter.live);
+  for (Phase phase = PHASE_PREPARE; phase <= PHASE_UPDATE; phase++)
     list_steps(&cutter, phase);
   arena_release(&scratch);
 }

@@ -58,10 +58,18 @@ bool fold_is_tiny(const Storage *storage, const Node *node) {
          count.factor <= LARGEST_TINY_FOLD;
 }
 
+bool block_scales_are_turned(const Node *scales) {
+  return scales->operands[0]->op == OP_TRANSPOSE && scales->shape.rank == 2;
+}
+
 Production production_of(const Storage *storage, Node *node) {
   Production production = {WRITE_PLAIN, SPAN_FULL, node, widest_matrix(node)};
   if (node_class(node) == CLASS_FOLD && !fold_is_tiny(storage, node) && fold_production(node, &production))
     return production;
+  if (node->op == OP_BLOCK_SCALES) {
+    Node *source = block_scales_are_turned(node) ? node->operands[0]->operands[0] : node->operands[0];
+    return (Production){WRITE_BLOCK_SCALES, SPAN_FULL, source, as_matrix(source)};
+  }
   if (node->op == OP_TRANSPOSE && !node_is_reshape(node) && !is_empty(node) &&
       dim_is(shape_product(&node->shape, 0, node->shape.rank - 2), 1))
     return (Production){WRITE_TRANSPOSED, SPAN_FULL, node->operands[0], as_matrix(node->operands[0])};
@@ -82,6 +90,11 @@ int domain_pieces(Domain domain, Dim width) {
     return 1;
   bool aligned = dim_is_fixed(width) && domain.columns.factor % GEMM_ALIGNMENT == 0;
   return aligned && dim_divide(width, domain.columns, &pieces) && pieces.factor <= MAX_PIECES ? (int)pieces.factor : 0;
+}
+
+bool domain_follows_blocks(Domain domain, Dim width, int64_t offset) {
+  return dim_equal(width, domain.columns) ||
+         (dim_is_fixed(width) && (offset | domain.columns.factor) % BLOCK_SIZE == 0);
 }
 
 Dim domain_elements(Domain domain, Span span) {

@@ -32,7 +32,7 @@ static Node *absorb(Graph *graph, Node *sum, Node *product, Node *other) {
       gemm_describe(gemm).pad_result)
     return NULL;
   Shape per_column = {1, {shape_columns(&gemm->shape)}};
-  bool is_addend = node_same_type(other, sum) && is_in_memory(other);
+  bool is_addend = node_same_type(other, sum) && is_in_memory(other) && !gemm_describe(gemm).pad_result_rows;
   bool bias_type_fits = gemm->op == OP_MATMUL ? sum->dtype == gemm->operands[0]->dtype : sum->dtype != DTYPE_F32;
   bool is_bias = shape_equal(&other->shape, &per_column) && bias_type_fits && !node_bias(gemm);
   if (!is_addend && !is_bias)

@@ -32,7 +32,7 @@ const Module *pass_parse_rules(const Pipeline *pipeline, const Pass *pass) {
 
 static bool apply_rules(Pipeline *pipeline, const Pass *pass) {
   const Module *rules = pass_parse_rules(pipeline, pass);
-  Fact facts[] = {{"target_has_row_scales", pipeline->target_has_row_scales},
+  Fact facts[] = {{"target_has_scale_modes", pipeline->target_has_scale_modes},
                   {"forced", pipeline->choices->switches[pass - passes] == SWITCH_ON}};
   return rules && rewrite_graph(pipeline->graph, rules, facts, COUNT_OF(facts), NULL);
 }
@@ -98,6 +98,8 @@ const Pass passes[] = {
    "compute norms and activations inside the kernel that casts or reduces them"},
   {"fuse-amax-cast",     allow_fusion,  OPTIONAL, NULL,              FUSE_AMAX_CAST,
    "take an amax in the kernel that casts, unless the scale depends on it"},
+  {"hoist-const",        allow_fusion,  OPTIONAL, NULL,              HOIST_CONSTANTS,
+   "do the work on const inputs once, in prepare, unless that would store one wider"},
   {"reuse-buffers",      allow_reuse,   OPTIONAL, NULL,              0,
    "let dead intermediates share workspace"},
 };

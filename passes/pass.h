@@ -23,7 +23,7 @@ typedef struct {
   const PassChoices *choices;
   const Module *library;
   bool (*parse)(Context *context, const Source *source, Module *module); // Reads rule files.
-  bool target_has_row_scales;
+  bool target_has_scale_modes;
   // What the passes decide for later stages.
   Fusions fusions;
   bool reuse_buffers;

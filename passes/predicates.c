@@ -59,7 +59,15 @@ static Value row_shape_of(const Site *site, const Value *arguments) {
 
 static Value has_row_scale(const Site *site, const Value *arguments) {
   TENSORS(scales, 2);
-  return value_bool(scales[0]->shape.rank || scales[1]->shape.rank);
+  return value_bool(!node_block_scales(scales[0]) && (scales[0]->shape.rank || scales[1]->shape.rank));
+}
+
+static Value is_power_of_two(const Site *site, const Value *arguments) {
+  TENSORS(scale, 1);
+  const Node *node = scale[0];
+  while (node->op == OP_TRANSPOSE || (node->op == OP_DIV && node->operands[0] == graph_literal(site->graph, 1)))
+    node = node->operands[node->operand_count - 1];
+  return value_bool(node->op == OP_FLOOR_POW2);
 }
 
 static Value tensor_cores_take(const Site *site, const Value *arguments) {
@@ -154,6 +162,7 @@ static const Intrinsic predicates[] = {
     {"is_scale_for", is_scale_for, {"s", "x"}},
     {"row_shape_of", row_shape_of, {"x"}},
     {"has_row_scale", has_row_scale, {"scale_a", "scale_b"}},
+    {"is_power_of_two", is_power_of_two, {"scale"}},
     {"tensor_cores_take", tensor_cores_take, {"a", "b"}},
     {"wants_split_k", wants_split_k, {"a", "b"}},
     {"is_dequantised", is_dequantised, {"x"}},

@@ -36,7 +36,8 @@ static void store_if_cheaper(Schedule *schedule, Node *node, StepList candidates
   if (kernels.count < 2 || (owner && owner != kernels.items[0]))
     return;
   Step *first = kernels.items[0];
-  if (first->body.gate || first->phase == PHASE_UPDATE)
+  bool outlives_prepare = first->phase == PHASE_PREPARE && kernels.items[kernels.count - 1]->phase != PHASE_PREPARE;
+  if (first->body.gate || first->phase == PHASE_UPDATE || outlives_prepare)
     return;
   if (!owner)
     PUSH(schedule->graph->arena, first->members, node);

@@ -1,6 +1,7 @@
 // The graph as an ordered list of GEMMs and kernels. It is a side table: fusion never changes a node.
 //
-// 1. Cut: decide where cones stop (cuts.c). Every value that must be stored gets a step of its own.
+// 1. Cut: decide where cones stop (cuts.c). Every value that must be stored gets a step of its own,
+//    and the steps that need only constants move to `prepare` (hoist.c).
 // 2. Merge kernels that read the same bytes (merge.c).
 // 3. Store a value that several kernels compute, where that moves fewer bytes; drop what nothing reads (here).
 // 4. Order the steps (order.c).
@@ -8,11 +9,11 @@
 
 #include "passes/body.h"
 
-// What the fuse-* passes allow.
-typedef enum { FUSE_PRODUCERS = 1, FUSE_AMAX_CAST = 2, FUSE_TRANSPOSE = 4 } Fusions;
+// What the passes on the schedule allow.
+typedef enum { FUSE_PRODUCERS = 1, FUSE_AMAX_CAST = 2, FUSE_TRANSPOSE = 4, HOIST_CONSTANTS = 8 } Fusions;
 
 // Kernels merge only within a phase. State is written last, once nothing needs its old value.
-typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE } Phase;
+typedef enum { PHASE_PREPARE, PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE } Phase;
 
 typedef struct Step {
   Phase phase;

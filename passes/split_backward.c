@@ -112,7 +112,7 @@ static bool should_save(const Splitter *splitter, const Node *node) {
       return true;
   if (traits->small)
     return traits->forward || (traits->extra_fold && !traits->reread);
-  if (dtype_is_fp8(node->dtype))
+  if (dtype_is_fp8(node->dtype) || node->op == OP_BLOCK_SCALES)
     return traits->feeds_gemm && !recasts(splitter, traits);
   return node_class(node) == CLASS_MATRIX && traits->forward;
 }

@@ -16,6 +16,7 @@ static bool is_padded(const Storage *storage, const Node *node) {
 
 static void mark_padding(Storage *storage, const Gemm *gemm) {
   storage->pad_columns[gemm->result->id] |= gemm->pad_result;
+  storage->pad_rows[gemm->result->id] |= gemm->pad_result_rows;
   for (const GemmOperand *operand = gemm->operands; operand < gemm->operands + GEMM_OPERAND_COUNT; operand++)
     if (operand->node) {
       storage->pad_columns[same_rows(operand->node)->id] |= operand->pad_columns;

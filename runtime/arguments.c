@@ -4,6 +4,8 @@
 
 #include "runtime/error.h"
 
+enum { AREAS = 3 };
+
 typedef struct {
   const char *name;
   uintptr_t start, end;
@@ -58,14 +60,16 @@ static fp8c_status check_memory(const Program *program, const fp8c_call *call, c
   }
   RETURN_IF_FAILED(
       add_area(ranges, &count, "the workspace", call->workspace, call->workspace_bytes, layout->workspace_bytes));
-  RETURN_IF_FAILED(add_area(ranges, &count, "saved", call->saved, call->saved_bytes, layout->saved_bytes));
+  RETURN_IF_FAILED(add_area(ranges, &count, "prepared", call->prepared, call->prepared_bytes, layout->prepared_bytes));
+  if (call->entry != FP8C_PREPARE)
+    RETURN_IF_FAILED(add_area(ranges, &count, "saved", call->saved, call->saved_bytes, layout->saved_bytes));
   return check_overlaps(ranges, count);
 }
 
 fp8c_status arguments_check(const Program *program, const fp8c_call *call, const WorkspaceLayout *layout) {
   if (!call->tensors)
     return runtime_fail(FP8C_BAD_ARGUMENT, "tensors is NULL");
-  Range *ranges = calloc((size_t)program->descriptor.tensor_count + 2, sizeof *ranges);
+  Range *ranges = calloc((size_t)program->descriptor.tensor_count + AREAS, sizeof *ranges);
   fp8c_status status =
       ranges ? check_memory(program, call, layout, ranges) : runtime_fail(FP8C_FAILED, "out of host memory");
   free(ranges);

@@ -102,9 +102,12 @@ static cublasStatus_t describe(const Blas *blas, const GemmCall *call, Descripto
     SET(B_SCALE_POINTER, const void *, call->scale_a);
     SET(FAST_ACCUM, int8_t, (int8_t)call->fast_accum);
   }
-  if (call->row_scales) {
-    SET(A_SCALE_MODE, int32_t, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
-    SET(B_SCALE_MODE, int32_t, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+  if (call->scales != SCALES_SCALAR) {
+    int32_t mode = call->scales == SCALES_ROWS ? CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F
+                                               : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    SET(A_SCALE_MODE, int32_t,
+        call->scales == SCALES_LINES_BY_TILES ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F : mode);
+    SET(B_SCALE_MODE, int32_t, mode);
   }
   if (call->bias.data) {
     SET(EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS);

@@ -15,7 +15,7 @@ static bool is_usable(const GemmCall *call, Traits traits) {
 // (docs/performance.md). The more, the better; other tiles get 0, and keep their order.
 static int favour(const GemmCall *call, Traits traits) {
   bool adds = call->addend.data;
-  if (call->a.type < FP8C_E4M3 || call->row_scales || call->rows * call->columns < MANY_RESULTS)
+  if (call->a.type < FP8C_E4M3 || call->scales != SCALES_SCALAR || call->rows * call->columns < MANY_RESULTS)
     return 0;
   switch (traits.tile) {
   case CUBLASLT_MATMUL_TILE_128x160: return call->fast_accum ? 4 : 0;

@@ -56,7 +56,8 @@ typedef struct {
 typedef struct {
   size_t size;
   size_t workspace_bytes;
-  size_t saved_bytes; /* What forward leaves for its backward. */
+  size_t saved_bytes;    /* What forward leaves for its backward. */
+  size_t prepared_bytes; /* What prepare makes of the const inputs. No dimension changes it. */
 } fp8c_sizes;
 
 typedef struct {
@@ -82,6 +83,8 @@ typedef struct {
   int (*before_launch)(void *context, const fp8c_launch *launch);
   void *context;
   int gemm_candidate; /* For tuning. If not 0, every GEMM takes this one of cuBLASLt's candidates, counting from 1. */
+  void *prepared;     /* Aligned as the workspace is. Prepare writes it, and the other entry points read it. */
+  size_t prepared_bytes;
 } fp8c_call;
 
 typedef struct fp8c_model fp8c_model;

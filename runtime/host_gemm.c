@@ -17,7 +17,8 @@ bool cublas_would_take(const GemmCall *call) {
                                          : call->a.type == FP8C_E5M2 && call->b.type == FP8C_E4M3;
   bool epilogue = !(call->bias.data && call->result.type == FP8C_F32) && call->addend.pitch * result_bytes % 16 == 0;
   return types && epilogue && sizes % 16 == 0 && addresses % 16 == 0 && !call->a.transposed && !call->b.transposed &&
-         (!call->row_scales || (call->scale_a && call->scale_b));
+         (call->scales == SCALES_SCALAR || (call->scale_a && call->scale_b)) &&
+         (call->scales <= SCALES_ROWS || (!call->fast_accum && (call->rows | call->columns) % 4 == 0));
 }
 
 // Of a type narrower than f32.
@@ -50,13 +51,13 @@ static void list_values(int type, float *values) {
 }
 
 // A panel's columns advance together, which lets the compiler use vectors without changing the order of any sum.
-static void multiply_panel(const float *row, const float *panel, long long inner, float *sums, long long count) {
+static void multiply_panel(const float *row, const float *panel, long long inner, float *sums) {
   float totals[PANEL] = {0};
   for (long long k = 0; k < inner; k++)
 #pragma GCC unroll 32
     for (int column = 0; column < PANEL; column++)
       totals[column] += row[k] * panel[k * PANEL + column];
-  for (int column = 0; column < count; column++)
+  for (int column = 0; column < PANEL; column++)
     sums[column] = totals[column];
 }
 
@@ -73,11 +74,17 @@ float *host_gemm_sums(const GemmCall *call) {
   list_values(call->a.type, values);
   widen(&call->a, values, 0, rows, inner, a, inner, 1);
   list_values(call->b.type, values);
+  long long stretch = call->scales > SCALES_ROWS ? SCALE_BLOCK : inner;
   for (long long first = 0; first < columns; first += PANEL) {
     long long count = columns - first < PANEL ? columns - first : PANEL;
     widen(&call->b, values, first, count, inner, panel, 1, PANEL);
     for (long long row = 0; row < rows; row++)
-      multiply_panel(a + row * inner, panel, inner, sums + row * columns + first, count);
+      for (long long k = 0; k < inner; k += stretch) {
+        float totals[PANEL];
+        multiply_panel(a + row * inner + k, panel + k * PANEL, inner - k < stretch ? inner - k : stretch, totals);
+        for (long long i = 0; i < count; i++)
+          sums[row * columns + first + i] += totals[i] * GEMM_BLOCK_SCALE(*call, row, first + i, k / SCALE_BLOCK);
+      }
   }
   free(a);
   return sums;

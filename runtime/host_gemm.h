@@ -6,5 +6,5 @@
 
 // cuBLASLt's rules for FP8 on sm_90, so that a plan that a GPU would refuse is refused here too.
 bool cublas_would_take(const GemmCall *call);
-// The unscaled sums [rows, columns], each added up in the order of k. The caller frees them. NULL if memory runs out.
+// GemmCall.sums, each added up as the plain kernel would. The caller frees them. NULL if memory runs out.
 float *host_gemm_sums(const GemmCall *call);

@@ -103,6 +103,8 @@ static void place_unshared(const Program *program, WorkspaceLayout *layout) {
     const Buffer *buffer = &program->buffers[i];
     if (buffer->space == SPACE_SAVED)
       layout->saved_bytes = place_at(&layout->regions[i], layout->saved_bytes);
+    if (buffer->space == SPACE_PREPARED)
+      layout->prepared_bytes = place_at(&layout->regions[i], layout->prepared_bytes);
     if (buffer->space == SPACE_ACCUMULATOR) {
       size_t *end = &layout->accumulator_bytes[program->launches[buffer->first_launch].entry];
       *end = place_at(&layout->regions[i], *end);
@@ -153,6 +155,8 @@ void *layout_address(const Program *program, const WorkspaceLayout *layout, cons
   const Buffer *planned = &program->buffers[buffer];
   if (planned->space == SPACE_TENSOR || layout->regions[buffer].lodged)
     return call->tensors[planned->tensor];
-  char *area = planned->space == SPACE_SAVED ? call->saved : call->workspace;
+  char *area = planned->space == SPACE_SAVED      ? call->saved
+               : planned->space == SPACE_PREPARED ? call->prepared
+                                                  : call->workspace;
   return area ? area + layout->regions[buffer].offset : NULL;
 }

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
   Region *regions; // By buffer.
-  size_t accumulator_bytes[FP8C_BACKWARD + 1], workspace_bytes, saved_bytes;
+  size_t accumulator_bytes[FP8C_BACKWARD + 1], workspace_bytes, saved_bytes, prepared_bytes;
 } WorkspaceLayout;
 
 // Checks the dimensions. The layout must be released, even after a failure.

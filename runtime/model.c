@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "runtime/address_set.h"
 #include "runtime/arguments.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
@@ -14,6 +15,7 @@ struct fp8c_model {
   const Program *program;
   void *state;
   atomic_uint_least64_t fallback_gemms;
+  AddressSet prepared; // The areas that prepare has filled. A call cannot look inside one without synchronising.
 };
 
 typedef struct {
@@ -28,6 +30,7 @@ fp8c_status runtime_open(const fp8c_descriptor *descriptor, int device, fp8c_mod
     return runtime_fail(FP8C_BAD_ARGUMENT, "%s is NULL", model ? "descriptor" : "model");
   if (!(*model = calloc(1, sizeof **model)))
     return runtime_fail(FP8C_FAILED, "out of host memory");
+  address_set_start(&(*model)->prepared);
   const Program *program = (*model)->program = (const Program *)descriptor;
   fp8c_status status = program->backend->open(program, device, &(*model)->state);
   if (status) {
@@ -38,8 +41,11 @@ fp8c_status runtime_open(const fp8c_descriptor *descriptor, int device, fp8c_mod
 }
 
 void runtime_close(fp8c_model *model) {
-  if (model && model->state)
+  if (!model)
+    return;
+  if (model->state)
     model->program->backend->close(model->state);
+  address_set_release(&model->prepared);
   free(model);
 }
 
@@ -58,6 +64,7 @@ fp8c_status runtime_sizes(const fp8c_descriptor *descriptor, const int64_t *dime
   fp8c_status status = layout_compute((const Program *)descriptor, dimensions, &layout);
   sizes->workspace_bytes = layout.workspace_bytes;
   sizes->saved_bytes = layout.saved_bytes;
+  sizes->prepared_bytes = layout.prepared_bytes;
   layout_release(&layout);
   return status;
 }
@@ -115,7 +122,7 @@ static GemmCall gemm_call(const Run *run, const GemmPlan *plan) {
                     .rows = size_of(run, plan->rows),
                     .columns = size_of(run, plan->columns),
                     .inner = size_of(run, plan->inner),
-                    .row_scales = plan->row_scales,
+                    .scales = plan->scales,
                     .fast_accum = plan->fast_accum};
 }
 
@@ -184,10 +191,21 @@ static fp8c_status run_checked_launch(const Run *run, int index) {
   return poison_check_gaps(run->program, &run->layout, run->call, index);
 }
 
+static fp8c_status check_prepared(const Run *run) {
+  if (!run->layout.prepared_bytes)
+    return FP8C_OK;
+  if (run->call->entry == FP8C_PREPARE)
+    return address_set_add(&run->model->prepared, run->call->prepared);
+  return address_set_has(&run->model->prepared, run->call->prepared)
+             ? FP8C_OK
+             : runtime_fail(FP8C_BAD_ARGUMENT, "this model has not filled `prepared`; call prepare first");
+}
+
 static fp8c_status run_launches(const Run *run) {
   const Program *program = run->program;
   const Backend *backend = program->backend;
   RETURN_IF_FAILED(arguments_check(program, run->call, &run->layout));
+  RETURN_IF_FAILED(check_prepared(run));
   RETURN_IF_FAILED(backend->enter(run->model->state));
   bool checks = backend->checks_workspace && !run->call->before_launch;
   fp8c_status status = FP8C_OK;
@@ -202,7 +220,7 @@ fp8c_status runtime_call(fp8c_model *model, const fp8c_call *call) {
   if (!model || !call)
     return runtime_fail(FP8C_BAD_ARGUMENT, "%s is NULL", model ? "call" : "model");
   RETURN_IF_FAILED(check_size_field("fp8c_call", call->size, sizeof *call));
-  if (call->entry == FP8C_PREPARE)
+  if (call->entry == FP8C_PREPARE && !(model->program->descriptor.entries >> FP8C_PREPARE & 1))
     return FP8C_OK;
   if ((unsigned)call->entry > FP8C_BACKWARD || !(model->program->descriptor.entries >> call->entry & 1))
     return runtime_fail(FP8C_BAD_ARGUMENT, "this model has no entry point %d; backward needs --train",

@@ -23,9 +23,8 @@ fp8c_status poison_check_gaps(const Program *program, const WorkspaceLayout *lay
                               int launch) {
   for (int i = 0; i < program->buffer_count; i++) {
     const Region *region = &layout->regions[i];
-    const unsigned char *bytes = layout_address(program, layout, call, i);
     for (size_t at = 0; program->buffers[i].last_launch == launch && at < region->gap; at++)
-      if (bytes[region->bytes + at] != POISON)
+      if (((const unsigned char *)layout_address(program, layout, call, i))[region->bytes + at] != POISON)
         return runtime_fail(FP8C_FAILED, "internal error: a kernel wrote past buffer %d, or `saved` is not forward's",
                             i);
   }

@@ -19,6 +19,7 @@ typedef struct {
 typedef enum {
   SPACE_TENSOR,
   SPACE_SAVED,
+  SPACE_PREPARED,
   // The rest make up the workspace, from the bottom up.
   SPACE_ACCUMULATOR, // Starts each call at zero.
   SPACE_UNSHARED,
@@ -47,7 +48,8 @@ typedef struct {
   MatrixPlan a, b, result, bias, addend;
   int scale_a, scale_b, scratch;
   Size rows, columns, inner;
-  bool row_scales, fast_accum;
+  int scales; // A ScaleMode.
+  bool fast_accum;
 } GemmPlan;
 
 typedef enum {

@@ -72,7 +72,7 @@ class Model:
 
 
 class Sizes:
-    """Gives a model's workspace and saved bytes for some dimensions."""
+    """Gives a model's workspace, saved and prepared bytes for some dimensions."""
 
     OFFSET_IN_DESCRIPTOR = 80
 
@@ -85,7 +85,7 @@ class Sizes:
         self.sizes = function.from_address(self.descriptor + self.OFFSET_IN_DESCRIPTOR)
 
     def __call__(self, *dimensions):
-        sizes = (ctypes.c_size_t * 3)(24)
+        sizes = (ctypes.c_size_t * 4)(32)
         assert self.sizes(self.descriptor, (ctypes.c_int64 * len(dimensions))(*dimensions), sizes) == 0
         return sizes[1:]
 

@@ -39,7 +39,8 @@ class Builder:
         """An input's last axis must be fixed."""
         shape = [*shape[:-1], *(size if isinstance(size, int) else 1 for size in shape[-1:])]
         shape = [size if isinstance(size, int) or size in ("B", "M") else 1 for size in shape]
-        self.inputs.append(f"in{len(self.inputs)}: {self.pick(self.wide)}{listed(shape)}")
+        constant = "const " * bool(self.inputs and self.generator.random() < 0.3)
+        self.inputs.append(f"{constant}in{len(self.inputs)}: {self.pick(self.wide)}{listed(shape)}")
         return Value(f"in{len(self.inputs) - 1}", shape)
 
     def let(self, expression, shape):
@@ -94,6 +95,14 @@ class Builder:
             f"{op}({operand}, axis = {listed(axes) if axes else 'all'}, keepdims = {str(keep).lower()})", shape
         )
 
+    def blocks(self, x):
+        block = self.pick([[1, 128], [128, 1], [128, 128]]) if len(x.shape) == 2 else [1, 128]
+        return x.shape and self.let(f"{x.name} - block_amax(stop_gradient({x.name}), {block})", x.shape)
+
+    def block_scales(self, x, rows):
+        amax = f"block_amax(cast(select(stop_gradient({x.name}) > 2, 2, 1), f32), [{rows}, 128])"
+        return f"block_scales({amax}, [{rows}, 128])"
+
     def signs(self, x, dtype=None):
         return f"cast(select({x.name} > 0.5, 2, select({x.name} > -0.5, 1, -1)), {dtype or self.pick(self.wide)})"
 
@@ -144,6 +153,8 @@ class Builder:
             self.pick(["1", "0.5", f"floor_pow2(cast(max(abs({self.signs(v)}), axis = -1, keepdims = true), f32) + 1)"])
             for v in (x, w)
         ]
+        if self.generator.random() < 0.4:
+            scales = [self.block_scales(x, 1), self.block_scales(w, self.pick([1, 128]))]
         codes = [self.signs(v, self.pick(["e4m3", "e4m3", *FP8])) for v in (x, w)]
         return self.let(f"scaled_matmul({', '.join(codes + scales)}, dtype = {self.pick(self.wide)}) + 0", shape)
 
@@ -153,7 +164,7 @@ def generate(generator, trains=False):
     leading = builder.pick([["M"], ["M"], ["B", "M"], ["M", 5], [37], []])
     builder.values = [builder.input([*leading, builder.pick(WIDTHS)])]
     steps = [builder.elementwise] * 5 + [builder.fold] * 3 + [builder.quantise] * 2
-    steps += [builder.transpose, builder.reshape, builder.slice, builder.concat, builder.matmul]
+    steps += [builder.transpose, builder.reshape, builder.slice, builder.concat, builder.matmul, builder.blocks]
     while len(builder.values) < 4 or generator.random() < 0.9:
         value = builder.pick(steps)(builder.pick(builder.values[-3:] + builder.values))
         builder.values += [value] if value else []

@@ -36,6 +36,14 @@ def test_two_models_and_every_refusal(compiler, tmp_path):
     ]
 
 
+def test_prepare_does_its_work_once_and_cannot_be_forgotten(tmp_path):
+    (tmp_path / "layer.ir").write_text("graph g(x: f32[M, 2], const w: f32[2]) {\n y = x * max(abs(w))\n return y\n}")
+    fp8c("layer.ir", "--target=cpu", "-o", "layer.so", cwd=tmp_path)
+    refusal, *results = build_and_run(tmp_path, "cc", ROOT / "tests/programs/prepare.c", "./layer.so").splitlines()
+    assert "call prepare first" in refusal
+    assert results == ["4 8", "4 8", "10 20", "10 20"]
+
+
 def test_header_survives_awkward_names(tmp_path):
     fp8c(ROOT / "tests/graphs/names_and_aliases.ir", "--target=cpu", "-o", tmp_path / "2 names.so")
     for language in "c", "c++":

@@ -50,7 +50,7 @@ CASES = {
     "none": "linear(a, w, slice(v, 0, 0, 4))",
 }
 # These round to FP8, so they have no derivative. reference/train checks them against torchao.
-FP8_RECIPES = {"tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp"}
+FP8_RECIPES = {"tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp", "blockwise"}
 STEP = 1e-3
 
 

@@ -1,6 +1,6 @@
 // The library that generated kernels are written against. Loops, indices, edges, barriers and inline PTX live here.
 #pragma once
 
-#include "folds.cuh"
+#include "blockwise.cuh"
 #include "support.cuh"
 #include "transpose.cuh"

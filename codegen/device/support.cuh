@@ -36,11 +36,17 @@ DEVICE void plain_gemm(const GemmCall &call) {
        i += Index(block_count()) * SUPPORT_THREADS) {
     Index row = i / call.columns, column = i % call.columns, at = row * call.result.pitch + column;
     float sum = call.sums ? call.sums[i] : 0;
-    NO_UNROLL
-    for (Index k = 0; k < call.inner && !call.sums; k++)
-      sum += matrix_element(call.a, row, k) * matrix_element(call.b, column, k);
-    sum *= call.scale_a && call.inner ? call.scale_a[call.row_scales ? row : 0] : 1.0F;
-    sum *= call.scale_b && call.inner ? call.scale_b[call.row_scales ? column : 0] : 1.0F;
+    Index stretch = call.scales > SCALES_ROWS ? SCALE_BLOCK : call.inner;
+    for (Index start = 0; start < call.inner && !call.sums; start += stretch) {
+      float part = 0;
+      NO_UNROLL
+      for (Index k = start; k < start + stretch && k < call.inner; k++)
+        part += matrix_element(call.a, row, k) * matrix_element(call.b, column, k);
+      sum += part * GEMM_BLOCK_SCALE(call, row, column, start / SCALE_BLOCK);
+    }
+    bool scales_afterwards = call.inner && call.scales <= SCALES_ROWS;
+    sum *= call.scale_a && scales_afterwards ? call.scale_a[call.scales == SCALES_ROWS ? row : 0] : 1.0F;
+    sum *= call.scale_b && scales_afterwards ? call.scale_b[call.scales == SCALES_ROWS ? column : 0] : 1.0F;
     sum += call.bias.data ? matrix_element(call.bias, 0, column) : 0.0F;
     sum += call.addend.data ? matrix_element(call.addend, row, column) : 0.0F;
     if (call.result.type == 0)

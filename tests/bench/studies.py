@@ -33,6 +33,7 @@ from library import Library
 from race import race
 
 RECIPES = "delayed", "tensorwise", "rowwise"
+PAST_L2 = 150_000_000
 LEAST_DECIBELS = 20  # From bf16. An e5m2 gradient alone leaves 24.
 
 
@@ -87,30 +88,44 @@ def split_over_row_scales(libraries: Sequence[pathlib.Path], m: int, n: int, k: 
     def codes(rows: int) -> torch.Tensor:
         return torch.randn(rows, k, device="cuda", dtype=torch.bfloat16).to(torch.float8_e4m3fn)
 
+    sets = max(SETS, PAST_L2 // ((m + n) * k))
     scales = {"sa": torch.rand(m, 1, device="cuda"), "sb": torch.rand(n, 1, device="cuda")}
-    inputs = [{"a": codes(m), "b": codes(n)} | scales for _ in range(SETS)]
+    inputs = [{"a": codes(m), "b": codes(n)} | scales for _ in range(sets)]
     split, whole = (Library(path, {"M": m}) for path in libraries)
-    times, results, _ = race({"split": lambda i: split(inputs[i]), "whole": lambda i: whole(inputs[i])}, SETS, rounds=3)
+    times, results, _ = race({"split": lambda i: split(inputs[i]), "whole": lambda i: whole(inputs[i])}, sets, rounds=3)
     if not least_decibels(results["split"], results["whole"]) >= 45:
         raise SystemExit(f"split-gemm-scales is wrong at {m} x {n} x {k}")
     return times["split"] / times["whole"]
 
 
-def split() -> None:
-    """The multiply is a kernel of its own here, which is its worst case."""
+def split_and_whole(shapes: Sequence[tuple[int, int]], fast: bool) -> dict[tuple[int, int], list[pathlib.Path]]:
+    """By N and K. The multiply is a kernel of its own here, which is its worst case."""
     source = pathlib.Path(FOLDER.name) / "gemm.ir"
     source.write_text(
         "graph g(a: e4m3[M, K], b: e4m3[N, K], sa: f32[M, 1], sb: f32[N, 1]) {\n"
-        "y = scaled_matmul(a, b, sa, sb)\n return y\n}"
+        f"y = scaled_matmul(a, b, sa, sb, fast_accum = {str(fast).lower()})\n return y\n}}"
     )
-    sizes = [2**power for power in range(9, 15)]
-    builds = list(itertools.product(sizes, sizes, ("-fsplit-gemm-scales", "-fno-split-gemm-scales")))
+
+    def both(shape: tuple[int, int]) -> list[pathlib.Path]:
+        sizes = [f"-DN={shape[0]}", f"-DK={shape[1]}"]
+        return [compile_model(source, [*sizes, flag]) for flag in ("-fsplit-gemm-scales", "-fno-split-gemm-scales")]
+
     with ThreadPoolExecutor() as pool:
-        paths = list(
-            pool.map(lambda build: compile_model(source, [f"-DN={build[0]}", f"-DK={build[1]}", build[2]]), builds)
-        )
+        return dict(zip(shapes, pool.map(both, shapes), strict=True))
+
+
+def few_tokens() -> None:
+    counts = 1, 16, 64, 128, 256, 1024, 8192
+    shapes = (1024, 4096), (4096, 4096), (6144, 4096), (14336, 4096), (4096, 14336), (28672, 8192), (8192, 28672)
+    print_heading("The same with fast accumulation, for few tokens", "N x K", *(f"M = {m}" for m in counts))
+    for (n, k), libraries in split_and_whole(shapes, fast=True).items():
+        print_row(f"{n} x {k}", *(f"{split_over_row_scales(libraries, m, n, k):.2f}" for m in counts))
+
+
+def split() -> None:
+    sizes = [2**power for power in range(9, 15)]
     ratios: dict[tuple[int, int], list[float]] = {}
-    for (n, k, _), *libraries in zip(builds[::2], paths[::2], paths[1::2], strict=True):
+    for (n, k), libraries in split_and_whole(list(itertools.product(sizes, sizes)), fast=False).items():
         for m in sizes:
             ratios.setdefault((m * n // 128**2, k), []).append(split_over_row_scales(libraries, m, n, k))
     print_heading(
@@ -134,7 +149,7 @@ def host() -> None:
     for recipe, path in each_recipe(case).items():
         model = Library(path, {"M": case.tokens})
         inputs = weights_of(layers) | random_batches(case, layers)[0]
-        call, _results = model.prepare(inputs)
+        call, _results = model.describe(inputs)
         launches, seconds = len(model.launches(inputs)), []
         for _ in range(50):
             torch.cuda.synchronize()
@@ -146,7 +161,7 @@ def host() -> None:
 
 def main() -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    studies = {study.__name__: study for study in (ragged, tokens, passes, host, split)}
+    studies = {study.__name__: study for study in (ragged, tokens, passes, host, split, few_tokens)}
     with torch.cuda.stream(torch.cuda.Stream()):
         for name in sys.argv[1:] or studies:
             studies[name]()

@@ -85,6 +85,16 @@ def test_gradients_are_as_close_to_bf16_as_torchaos(make, way, recipe, device):
         assert not report.left_linears and not report.wide_modules
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_blockwise_is_as_close_as_rowwise(way, device):
+    """Its scales are finer, and otherwise the same."""
+    wide, ids = llama().to(device), torch.randint(WORDS, (5, 31), device=device)
+    model = in_fp8(copy.deepcopy(wide), way, "blockwise")
+    step(model, ids)
+    assert_only_fp8_gemms(count_operators(lambda: step(model, ids)))
+    assert_as_close_as_torchao(model, wide, ids, "rowwise")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("way", WAYS)

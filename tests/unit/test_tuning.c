@@ -10,7 +10,7 @@ static void a_choice_holds_only_for_its_own_gemm_and_gpu(void **state) {
                    .rows = 1,
                    .columns = 2,
                    .inner = 3,
-                   .row_scales = 1};
+                   .scales = SCALES_ROWS};
   assert_int_equal(tuning_candidate(tunings, &gemm, "this GPU"), 3);
   assert_int_equal(tuning_candidate(tunings, &gemm, "another GPU"), 0);
   assert_int_equal(tuning_candidate(NULL, &gemm, "this GPU"), 0);

@@ -19,6 +19,7 @@ class Role(enum.IntEnum):
 
 
 class Entry(enum.IntEnum):
+    PREPARE = 0
     FORWARD = 1
     BACKWARD = 2
 
@@ -40,7 +41,12 @@ class TensorInfo(ctypes.Structure):
 
 
 class Sizes(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("workspace_bytes", c_size_t), ("saved_bytes", c_size_t))
+    _fields_ = (
+        ("size", c_size_t),
+        ("workspace_bytes", c_size_t),
+        ("saved_bytes", c_size_t),
+        ("prepared_bytes", c_size_t),
+    )
 
 
 class Launch(ctypes.Structure):
@@ -71,6 +77,8 @@ class Call(ctypes.Structure):
         ("before_launch", Observer),
         ("context", c_void_p),
         ("gemm_candidate", c_int),
+        ("prepared", c_void_p),
+        ("prepared_bytes", c_size_t),
     )
 
 

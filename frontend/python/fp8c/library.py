@@ -154,6 +154,14 @@ class Library:
             torch.cuda.current_stream(saved.device).cuda_stream if saved.is_cuda else None,
         )
 
+    def prepare(self, call: abi.Call, size: int, device: torch.device) -> torch.Tensor:
+        """Does the work on the const inputs of `call`, and points `call` to the result, which the caller keeps alive."""
+        prepared, entry = allocate_area(size, device), call.entry
+        call.entry, call.prepared, call.prepared_bytes = Entry.PREPARE, prepared.data_ptr(), size
+        self.enqueue(call, device)
+        call.entry = entry
+        return prepared
+
     def enqueue(self, call: abi.Call, device: torch.device) -> None:
         model = self._model_on(device)
         self._check(self.descriptor.call(model, call))

@@ -22,8 +22,11 @@ def _addressable(tensor: Tensor) -> Tensor:
 def _call(
     library: Library, entry: Entry, dimensions: Dimensions, ports: list[Port], tensors: list[Tensor], saved: Tensor
 ) -> None:
-    workspace = allocate_area(library.sizes(dimensions).workspace_bytes, saved.device)
+    sizes = library.sizes(dimensions)
+    workspace = allocate_area(sizes.workspace_bytes, saved.device)
     call = library.describe_call(entry, dimensions, zip(ports, tensors, strict=True), workspace, saved)
+    if sizes.prepared_bytes:  # Each time: one library serves many layers, and cannot tell that a tensor is unchanged.
+        _prepared = library.prepare(call, sizes.prepared_bytes, saved.device)
     library.enqueue(call, saved.device)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-RECIPES = "rowwise", "rowwise_with_gw_hp", "tensorwise", "delayed", "none"
+RECIPES = "rowwise", "rowwise_with_gw_hp", "tensorwise", "delayed", "blockwise", "none"
 RECOMPUTED = "auto", "weights", "all"
 Filter = Callable[[str, Tensor], bool]
 

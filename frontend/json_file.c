@@ -1,0 +1,29 @@
+#include "frontend/json_file.h"
+
+#include <string.h>
+
+#include "frontend/safetensors.h"
+
+enum { LARGEST_FILE = 100 << 20 };
+
+cJSON *json_file_read(Context *context, const char *path, Bytes *text) {
+  if (!file_read(context, path, LARGEST_FILE, text))
+    return NULL;
+  cJSON *json = cJSON_ParseWithOpts(text->data, NULL, true);
+  if (cJSON_IsObject(json))
+    return json;
+  cJSON_Delete(json);
+  bool is_pointer = !strncmp(text->data, LFS_POINTER_START, strlen(LFS_POINTER_START));
+  fail(context, "%s %s", path, is_pointer ? LFS_POINTER_ADVICE : "does not hold a JSON object");
+  return NULL;
+}
+
+const char *json_text(Context *context, cJSON *json) {
+  char *printed = cJSON_Print(json);
+  const char *text = printed ? arena_format(context->arena, "%s", printed) : NULL;
+  cJSON_free(printed);
+  cJSON_Delete(json);
+  if (!text)
+    fail(context, "out of memory");
+  return text;
+}

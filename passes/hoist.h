@@ -1,0 +1,7 @@
+// hoist-const: steps that depend only on const inputs run once, in `prepare`.
+#pragma once
+
+#include "passes/schedule.h"
+
+// Moves them to PHASE_PREPARE. The steps are in `owner`, and not yet merged.
+void hoist_constant_steps(Schedule *schedule, NodeList live);

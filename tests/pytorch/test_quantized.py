@@ -1,0 +1,63 @@
+"""What `fp8c quantize` writes, read by transformers and run by fp8c."""
+
+import pathlib
+import runpy
+
+import harness
+import huggingface_hub
+import pytest
+import torch
+import transformers
+from harness import ROOT
+from networks import assert_same, decibels
+from safetensors.torch import load_file, save_file
+
+EXAMPLE = runpy.run_path(ROOT / "examples/perplexity.py")
+each_granularity = pytest.mark.parametrize("scales", ["channel", "tensor", "block"])
+
+
+def load(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+
+
+@each_granularity
+def test_codes_and_scales_are_eager_pytorchs(scales, tmp_path):
+    weight = (torch.randn(200, 300) * torch.rand(200, 1) ** 4).half()
+    weight[:128, :128] = weight[3] = 0
+    save_file({"a.weight": weight}, tmp_path / "wide.safetensors")
+    harness.fp8c("quantize", "wide.safetensors", f"--scales={scales}", "-o", "fp8.safetensors", cwd=tmp_path)
+    rows, columns = {"channel": (1, 300), "tensor": (200, 300), "block": (128, 128)}[scales]
+    amax = torch.nn.functional.max_pool2d(weight.float().abs()[None], (rows, columns), ceil_mode=True)[0]
+    scale = torch.tensor(448.0) / amax.clamp(min=1e-12)
+    spread = scale.repeat_interleave(rows, 0).repeat_interleave(columns, 1)[:200, :300]
+    wanted = {"a.weight": (weight.float() * spread).to(torch.float8_e4m3fn)}
+    wanted["a.weight_scale" + "_inv" * (scales == "block")] = 1 / (scale[0] if scales == "tensor" else scale)
+    assert_same(load_file(tmp_path / "fp8.safetensors"), wanted)
+
+
+@each_granularity
+@torch.no_grad()
+def test_transformers_and_fp8c_read_a_sharded_llama(scales, device, tmp_path):
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 2, "num_hidden_layers": 2}
+    config = transformers.LlamaConfig(vocab_size=64, tie_word_embeddings=scales != "tensor", **sizes)
+    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(tmp_path / "wide", max_shard_size="200KB")
+    harness.fp8c("quantize", "wide", f"--scales={scales}", "--exclude=*.1.mlp.down_proj", "-o", "fp8", cwd=tmp_path)
+    model, ids = load(tmp_path / "wide").to(device), torch.randint(64, (2, 21), device=device)
+    wide = model(ids).logits
+    assert EXAMPLE["serve"](model, tmp_path / "fp8") == 13
+    assert 20 < decibels(model(ids).logits, wide) < 45
+    if not torch.cuda.is_available():  # With a GPU, transformers would download kernels.
+        assert 20 < decibels(load(tmp_path / "fp8")(ids).logits, wide) < 45
+
+
+@pytest.mark.slow
+@each_granularity
+def test_pretrained_perplexity(scales, tmp_path):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    folder = huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    harness.fp8c("quantize", folder, f"--scales={scales}", "-o", tmp_path / "fp8")
+    windows = EXAMPLE["windows_of"](pathlib.Path("/usr/share/common-licenses/GPL-3").read_text(), name, 8)
+    model = load(folder)
+    wide = EXAMPLE["perplexity"](model, windows)
+    assert EXAMPLE["serve"](model, tmp_path / "fp8") == 210
+    assert EXAMPLE["perplexity"](model, windows) == pytest.approx(wide, rel=0.02)
