@@ -1,4 +1,5 @@
 // A kernel has three parts: what is the same for every row, a loop over the thread's rows, and the folds' ends.
+// An amax down a tile needs an earlier loop, which becomes a piece of the first part.
 #include "codegen/emit_kernel.h"
 
 #include <inttypes.h>
@@ -23,7 +24,7 @@ static const char *user_name(const Emitter *emitter, const Node *node) {
   return emitter->spec->names ? emitter->spec->names[node->id] : NULL;
 }
 
-static const char *claim(Emitter *emitter, const Node *node, const char *suffix) {
+const char *emitter_claim(Emitter *emitter, const Node *node, const char *suffix) {
   return identifiers_claim(&emitter->identifiers, user_name(emitter, node) ? user_name(emitter, node) : "t", suffix);
 }
 
@@ -35,7 +36,7 @@ const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, boo
                        : kind == BUFFER_VALUE   ? "_out"
                        : kind == BUFFER_RUNNING ? "_running"
                                                 : "_partials";
-  KernelParameter parameter = {node, kind, written, claim(emitter, node, suffix)};
+  KernelParameter parameter = {node, kind, written, emitter_claim(emitter, node, suffix)};
   PUSH(emitter->arena, emitter->result.parameters, parameter);
   return parameter.name;
 }
@@ -43,7 +44,7 @@ const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, boo
 static Text *section_for(Emitter *emitter, Span span) { return span & SPAN_ROW ? &emitter->loop : &emitter->before; }
 
 static const char *define(Emitter *emitter, Span span, const Node *node, const char *suffix, const char *expression) {
-  const char *name = claim(emitter, node, suffix);
+  const char *name = emitter_claim(emitter, node, suffix);
   text_print(section_for(emitter, span), "auto %s = %s;\n", name, expression);
   return name;
 }
@@ -75,7 +76,7 @@ static const char *emit_load(Emitter *emitter, const Term *term) {
   const char *load = term->span == SPAN_ROW
                          ? FORMAT("block.load_per_row(%s)", pointer)
                          : FORMAT("block.load(%s)", matrix_arguments(emitter, pointer, node, term->access));
-  const char *name = claim(emitter, node, "");
+  const char *name = emitter_claim(emitter, node, "");
   text_print(&emitter->loads, "auto %s = %s;\n", name, load);
   return FORMAT("%s[row]", name);
 }
@@ -146,8 +147,7 @@ static const char *emit_term(Emitter *emitter, const Term *term) {
   if (term->kind == TERM_INDEXED_OP || term->kind == TERM_INDEXED_LOAD)
     return define(emitter, term->span, term->node, "", emit_indexed(emitter, term));
   if (term->kind == TERM_BLOCK_AMAX)
-    return define(emitter, term_spans_tile(term) ? SPAN_COLUMN : SPAN_FULL, term->node, "",
-                  emit_block_amax(emitter, term));
+    return define(emitter, term->span, term->node, "", emit_block_amax(emitter, term));
   if (node_is_literal(term->node))
     return literal_text(emitter, term->node);
   const char *expression = computed_expression(emitter, term);
@@ -215,6 +215,20 @@ static void emit_write(Emitter *emitter, const Write *write, const char *value) 
     emit_collected_write(emitter, write, value);
 }
 
+void emit_term_and_writes(Emitter *emitter, const Term *term) {
+  const Body *body = emitter->spec->body;
+  if (emitter->values[term->index])
+    return;
+  const char *value = emitter->values[term->index] = emit_term(emitter, term);
+  if (term == body->gate) {
+    text_print(&emitter->gate, "%sif (!lane(%s, 0))\n  return;\n", emitter->before.data, value);
+    emitter->before = text_new(emitter->arena);
+  }
+  EACH (write, body->writes)
+    if (write->value == term)
+      emit_write(emitter, write, value);
+}
+
 // A value that would cross into the loop counts twice, so that it is not computed again for each row.
 static int *count_uses(Arena *arena, const Body *body) {
   int *uses = NEW_ARRAY(arena, int, body->terms.count);
@@ -242,7 +256,7 @@ static const char *block_declaration(const Emitter *emitter) {
                 emitter_dim(emitter, body->domain.rows), emitter_dim(emitter, body->domain.columns), direction);
 }
 
-static void print_indented(Text *out, int depth, const char *lines) {
+void emit_indented(Text *out, int depth, const char *lines) {
   for (const char *end; (end = strchr(lines, '\n')); lines = end + 1)
     text_print(out, "%*s%.*s\n", 2 * depth, "", (int)(end - lines), lines);
 }
@@ -267,18 +281,18 @@ static const char *assemble(const Emitter *emitter, const char *name) {
   bool carries = emitter->spec->geometry.carries;
   Text out = text_new(emitter->arena);
   print_signature(emitter, &out, name);
-  print_indented(&out, 1, block_declaration(emitter));
-  print_indented(&out, 1, emitter->gate.data);
-  print_indented(&out, 1, carries ? emitter->before.data : emitter->loads.data);
-  print_indented(&out, 1, carries ? "do {\n" : emitter->before.data);
-  print_indented(&out, 2, carries ? emitter->loads.data : "");
+  emit_indented(&out, 1, block_declaration(emitter));
+  emit_indented(&out, 1, emitter->gate.data);
+  emit_indented(&out, 1, carries ? emitter->before.data : emitter->loads.data);
+  emit_indented(&out, 1, carries ? "do {\n" : emitter->before.data);
+  emit_indented(&out, 2, carries ? emitter->loads.data : "");
   if (emitter->loop.length) {
-    print_indented(&out, 1 + carries, "EACH_ROW (row) {\n");
-    print_indented(&out, 2 + carries, emitter->loop.data);
-    print_indented(&out, 1 + carries, "}\n");
+    emit_indented(&out, 1 + carries, "EACH_ROW (row) {\n");
+    emit_indented(&out, 2 + carries, emitter->loop.data);
+    emit_indented(&out, 1 + carries, "}\n");
   }
-  print_indented(&out, 1, carries ? "} while (block.advance());\n" : "");
-  print_indented(&out, 1, emitter->after.data);
+  emit_indented(&out, 1, carries ? "} while (block.advance());\n" : "");
+  emit_indented(&out, 1, emitter->after.data);
   text_print(&out, "}\n");
   return out.data;
 }
@@ -294,21 +308,12 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
                      .loop = text_new(arena),
                      .after = text_new(arena),
                      .values = NEW_ARRAY(arena, const char *, body->terms.count),
-                     .loop_lines = NEW_ARRAY(arena, const char *, body->terms.count),
-                     .uses = count_uses(arena, body)};
-  EACH (term, body->terms) {
-    size_t start = emitter.loop.length;
-    emitter.values[(*term)->index] = emit_term(&emitter, *term);
-    emitter.loop_lines[(*term)->index] = arena_copy(arena, emitter.loop.data + start, emitter.loop.length - start);
-    if (*term == body->gate) {
-      text_print(&emitter.gate, "%sif (!lane(%s, 0))\n  return;\n", emitter.before.data,
-                 emitter.values[(*term)->index]);
-      emitter.before = text_new(arena);
-    }
-    EACH (write, body->writes)
-      if (write->value == *term)
-        emit_write(&emitter, write, emitter.values[(*term)->index]);
-  }
+                     .uses = count_uses(arena, body),
+                     .kept = NEW_ARRAY(arena, bool, body->terms.count)};
+  while (emit_tile_amaxes(&emitter))
+    ;
+  EACH (term, body->terms)
+    emit_term_and_writes(&emitter, *term);
   KernelText kernel = {.text = assemble(&emitter, name)};
   for (int written = 0; written < 2; written++)
     EACH (parameter, emitter.result.parameters)

@@ -47,14 +47,20 @@ typedef struct {
   Identifiers identifiers;
   KernelText result;
   Text gate, loads, before, loop, after;
-  const char **values;     // By term index: a variable, or an expression.
-  const char **loop_lines; // By term index: what it added to the loop.
+  const char **values; // By term index: a variable, or an expression.
   int *uses;
+  bool *kept; // Past the end of an early loop.
 } Emitter;
 
 const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, bool written);
 const char *emitter_dim(const Emitter *emitter, Dim dim);
 // An expression for a TERM_INDEXED_OP or TERM_INDEXED_LOAD.
 const char *emit_indexed(Emitter *emitter, const Term *term);
+const char *emitter_claim(Emitter *emitter, const Node *node, const char *suffix);
+void emit_indented(Text *out, int depth, const char *lines);
+// Does nothing the second time.
+void emit_term_and_writes(Emitter *emitter, const Term *term);
+// Emits the amaxes down a tile that wait for no other, after a loop of their own. False if none is left.
+bool emit_tile_amaxes(Emitter *emitter);
 const char *emit_block_amax(const Emitter *emitter, const Term *term);
 void emit_block_scales_write(Emitter *emitter, const Write *write, const char *value);

@@ -206,7 +206,8 @@ static Term *blockwise(Builder *builder, Node *node, Access access) {
   if (!in_tiles || builder->body.gate || transposes_f32(builder))
     return indexed_op(builder, node, access);
   Term *operand = term_for(builder, node->operands[0], access);
-  return add_term(builder, (Term){TERM_BLOCK_AMAX, node, access, .span = SPAN_FULL, .operands = {operand}});
+  Span span = node->attributes.block[0] > 1 ? SPAN_COLUMN : SPAN_FULL; // A tile's rows are all in one block.
+  return add_term(builder, (Term){TERM_BLOCK_AMAX, node, access, .span = span, .operands = {operand}});
 }
 
 static Term *compute(Builder *builder, Node *node, Access access) {

@@ -23,7 +23,8 @@ int body_count_indexed(const Body *body) {
 }
 
 bool body_has_blocks(const Body *body) {
-  return body_count_terms(body, TERM_BLOCK_AMAX, SPAN_FULL) || body_count_writes(body, WRITE_BLOCK_SCALES, SPAN_FULL);
+  return body_count_terms(body, TERM_BLOCK_AMAX, SPAN_FULL) || body_count_terms(body, TERM_BLOCK_AMAX, SPAN_COLUMN) ||
+         body_count_writes(body, WRITE_BLOCK_SCALES, SPAN_FULL);
 }
 
 bool term_spans_tile(const Term *term) { return term->kind == TERM_BLOCK_AMAX && term->node->attributes.block[0] > 1; }

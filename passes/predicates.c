@@ -87,6 +87,17 @@ static Value wants_split_k(const Site *site, const Value *arguments) {
                     dim_estimate(shape_columns(&pair[0]->shape)) >= MAX(SHORTEST_INNER, INNER_PER_TILE * tiles));
 }
 
+// With few rows, cuBLASLt reads a weight faster under scalar scales. A stored weight's open token count may well be
+// small; there the split needs a K so long that it costs many tokens little. These limits are measured too.
+static Value serves_few_tokens(const Site *site, const Value *arguments) {
+  enum { FEW_ROWS = 64, SHORTEST_INNER = 4096, SHORTEST_INNER_FOR_ANY_ROWS = 8192 };
+  TENSORS(pair, 2);
+  Dim rows = shape_rows(&pair[0]->shape);
+  double inner = dim_estimate(shape_columns(&pair[0]->shape));
+  return value_bool(dim_is_fixed(rows) ? rows.factor <= FEW_ROWS && inner >= SHORTEST_INNER
+                                       : pair[1]->op == OP_INPUT && inner >= SHORTEST_INNER_FOR_ANY_ROWS);
+}
+
 typedef struct {
   Node *codes; // NULL if the value is not dequantised.
   Node *scale; // NULL for none.
@@ -165,6 +176,7 @@ static const Intrinsic predicates[] = {
     {"is_power_of_two", is_power_of_two, {"scale"}},
     {"tensor_cores_take", tensor_cores_take, {"a", "b"}},
     {"wants_split_k", wants_split_k, {"a", "b"}},
+    {"serves_few_tokens", serves_few_tokens, {"a", "b"}},
     {"is_dequantised", is_dequantised, {"x"}},
     {"codes_of", codes_of, {"x"}},
     {"scale_of", scale_of, {"x"}},

@@ -7,6 +7,19 @@ namespace fp8c {
 
 constexpr int BLOCK = 128, THREADS_IN_LINE = BLOCK / CHUNK;
 
+// Lane by lane, with any sign. Pairs of bf16 need no unpacking.
+template <class A, class B> DEVICE auto further_from_zero(const A &a, const B &b) {
+  if constexpr (same_type<B, Vec<bf16, CHUNK>>) {
+    B result;
+    UNROLL
+    for (int i = 0; i < B::WORDS; i++)
+      result.words[i] = larger_magnitudes(a.words[i], b.words[i]);
+    return result;
+  } else {
+    return packed<f32, CHUNK>(maximum(abs(a), abs(b)));
+  }
+}
+
 // Each of a thread's chunks lies in a block of its own.
 template <class B, class V> DEVICE auto amax_along_row(B &block, const V &values) {
   static_assert(B::ACROSS % THREADS_IN_LINE == 0);
@@ -15,9 +28,16 @@ template <class B, class V> DEVICE auto amax_along_row(B &block, const V &values
   UNROLL
   for (int first = 0; first < B::LANES; first += CHUNK) {
     float amax = 0;
-    UNROLL
-    for (int i = first; i < first + CHUNK; i++)
-      amax = AMAX::combine(amax, !B::IS_RAGGED || block.has_lane(i) ? lane(magnitudes, i) : 0);
+    if constexpr (same_type<V, Vec<bf16, B::LANES>> && !B::IS_RAGGED) {
+      const unsigned *pairs = values.words + first / 2;
+      auto two = abs(Vec<bf16, 2>{
+          {larger_magnitudes(larger_magnitudes(pairs[0], pairs[1]), larger_magnitudes(pairs[2], pairs[3]))}});
+      amax = AMAX::combine(lane(two, 0), lane(two, 1));
+    } else {
+      UNROLL
+      for (int i = first; i < first + CHUNK; i++)
+        amax = AMAX::combine(amax, block.has_lane(i) ? lane(magnitudes, i) : 0);
+    }
     amax = fold_threads<AMAX, THREADS_IN_LINE>(block, block.has_lane(first) ? amax : 0);
     UNROLL
     for (int i = first; i < first + CHUNK && i < lanes_of<decltype(amaxes)>; i++)
@@ -26,8 +46,12 @@ template <class B, class V> DEVICE auto amax_along_row(B &block, const V &values
   return amaxes;
 }
 
-// These two need all of a thread's rows before any can be cast, so they compute the rows for themselves. The compiler
-// then finds that the kernel's own loop repeats that work, and does it once.
+// The next two amaxes need all of a thread's rows before any can be cast, so an early loop makes and keeps those.
+template <class T, int N, int ROWS> struct Kept : PerRow<Vec<T, N>, ROWS> {
+  template <class V> DEVICE void set(int row, const V &values) { this->rows[row] = packed<T, N>(values); }
+};
+
+template <class T, int N = CHUNK, class B> DEVICE auto kept(const B &) { return Kept<T, N, B::ROWS>{}; }
 
 template <class B, class Rows> DEVICE Vec<f32, 1> amax_of_tile(B &block, Rows row_of) {
   static_assert(B::WIDTH == BLOCK && B::HEIGHT == BLOCK);
@@ -39,19 +63,20 @@ template <class B, class Rows> DEVICE Vec<f32, 1> amax_of_tile(B &block, Rows ro
 
 template <class B, class Rows> DEVICE Vec<f32, CHUNK> amax_down_columns(B &block, Rows row_of) {
   static_assert(B::WIDTH == BLOCK && B::HEIGHT == BLOCK && B::ACROSS * 2 == WARP);
-  auto amax = column_totals<AMAX>(block);
+  using Line = decltype(further_from_zero(row_of(0), row_of(0)));
+  Line amax, neighbours;
   EACH_ROW (row)
-    amax.add(row, abs(row_of(row)));
-  Vec<f32, CHUNK> mine;
+    amax = block.has_row(row) ? further_from_zero(amax, row_of(row)) : amax;
   UNROLL
-  for (int i = 0; i < CHUNK; i++)
-    mine.words[i] = as_bits(AMAX::combine(amax.values[i], shuffle_xor(amax.values[i], B::ACROSS)));
+  for (int i = 0; i < Line::WORDS; i++)
+    neighbours.words[i] = as_bits(shuffle_xor(as_float(amax.words[i]), B::ACROSS));
+  Vec<f32, CHUNK> mine = abs(further_from_zero(amax, neighbours));
   float *staged = (float *)block.staging();
   sync_block();
-  store_words<4>(staged + block.y / 2 * BLOCK + block.x * CHUNK + block.y % 2 * 4,
-                 Vec<f32, 4>{{mine.words[block.y % 2 ? 4 : 0], mine.words[block.y % 2 ? 5 : 1],
-                              mine.words[block.y % 2 ? 6 : 2], mine.words[block.y % 2 ? 7 : 3]}}
-                     .words);
+  if (block.y % 2 == 0) {
+    store_words<4>(staged + block.y / 2 * BLOCK + block.x * CHUNK, mine.words);
+    store_words<4>(staged + block.y / 2 * BLOCK + block.x * CHUNK + 4, mine.words + 4);
+  }
   sync_block();
   if (int column = thread_index(); column < BLOCK) {
     float largest = staged[column];
@@ -88,7 +113,7 @@ DEVICE void store_line_scales(const B &block, int row, const V &scales, f32 *dat
       bool inside = block.column_at(chunk) - place * CHUNK < block.columns;
       if (inside && place == 0 && block.has_row(row))
         line[block.row_at(row)].bits = as_bits(lane(scales, chunk * CHUNK));
-      if (inside && block.row_at(row) == block.rows - 1 && block.rows + place < padded(block.rows))
+      if (inside && row == 0 && block.row_at(0) == 0 && block.rows + place < padded(block.rows))
         line[block.rows + place].bits = 0;
     }
   }

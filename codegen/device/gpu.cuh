@@ -60,6 +60,12 @@ DEVICE float smaller(float a, float b) {
   return a;
 }
 
+// Of two pairs of bf16. The result's signs mean nothing.
+DEVICE unsigned larger_magnitudes(unsigned a, unsigned b) {
+  asm("max.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+  return a;
+}
+
 DEVICE float reciprocal_root(float a) { return rsqrtf(a); }
 
 // Short, and with no branch: with expf and a true division, a SwiGLU kernel would be bound by arithmetic.

@@ -72,6 +72,11 @@ inline float larger(float a, float b) {
   return a != a || b != b ? NAN : a == b ? as_float(as_bits(a) & as_bits(b)) : a > b ? a : b;
 }
 
+inline unsigned larger_magnitudes(unsigned a, unsigned b) {
+  auto larger_of = [&](unsigned mask) { return (a & mask) > (b & mask) ? a & mask : b & mask; };
+  return larger_of(0x7fff0000) | larger_of(0x7fff) | ((a ^ b) & 0x80008000);
+}
+
 inline float smaller(float a, float b) {
   return a != a || b != b ? NAN : a == b ? as_float(as_bits(a) | as_bits(b)) : a < b ? a : b;
 }
