@@ -35,6 +35,7 @@ TOKENS = 1, 16, 64, 8192
 BUILDS = {
     "per channel": ["--graph=per_channel"],
     "never split": ["--graph=per_channel", "-fno-split-gemm-scales"],
+    "always split": ["--graph=per_channel", "-fsplit-gemm-scales"],
     "per block": ["--graph=per_block", "-DD_BLOCKS=32", "-DH_BLOCKS=112"],
 }
 TOLERATED_DECIBELS = 1.0  # fp8c may be this much further from bf16 than torchao is.

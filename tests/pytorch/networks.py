@@ -1,6 +1,7 @@
 """Small networks, and ways to run and compare them."""
 
 import collections
+import pathlib
 
 import torch
 from torch import nn
@@ -8,6 +9,7 @@ from torch import nn
 import fp8c
 
 WIDTH = 32
+REAL_TEXT = pathlib.Path("/usr/share/common-licenses/GPL-3")
 WAYS = ["convert", "backend"]
 
 

@@ -6,8 +6,7 @@ import statistics
 import pytest
 import torch
 import transformers
-from harness import ROOT
-from networks import WAYS, assert_only_fp8_gemms, assert_same, count_operators, decibels, in_fp8
+from networks import REAL_TEXT, WAYS, assert_only_fp8_gemms, assert_same, count_operators, decibels, in_fp8
 from torch import nn
 from torchao import float8
 
@@ -62,12 +61,15 @@ def distance(model, wide):
     )
 
 
-def assert_as_close_as_torchao(model, wide, ids, recipe, keep=lambda _: True):
-    peer = under_torchao(wide, recipe, keep)
-    step(peer, ids)
-    step(wide, ids)
-    print(f"{recipe}: fp8c {distance(model, wide):.2f} dB, torchao {distance(peer, wide):.2f} dB")
-    assert distance(model, wide) == pytest.approx(distance(peer, wide), abs=1)
+def assert_as_close_as_torchao(model, wide, batches, recipe, keep=lambda _: True):
+    peer, distances = under_torchao(wide, recipe, keep), []
+    for ids in batches:
+        for each in model, peer, wide:
+            step(each, ids)
+        distances.append((distance(model, wide), distance(peer, wide)))
+    ours, theirs = map(statistics.mean, zip(*distances, strict=True))
+    print(f"{recipe}: fp8c {ours:.2f} dB, torchao {theirs:.2f} dB")
+    assert ours == pytest.approx(theirs, abs=1)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -78,7 +80,7 @@ def test_gradients_are_as_close_to_bf16_as_torchaos(make, way, recipe, device):
     model = in_fp8(copy.deepcopy(wide), way, recipe)
     step(model, ids)
     assert_only_fp8_gemms(count_operators(lambda: step(model, ids)))
-    assert_as_close_as_torchao(model, wide, ids, recipe)
+    assert_as_close_as_torchao(model, wide, [ids], recipe)
     if way == "backend":
         report = fp8c.report(model)
         assert (len(report.taken), len({region.source for region in report.taken})) == (7, 4)
@@ -92,28 +94,28 @@ def test_blockwise_is_as_close_as_rowwise(way, device):
     model = in_fp8(copy.deepcopy(wide), way, "blockwise")
     step(model, ids)
     assert_only_fp8_gemms(count_operators(lambda: step(model, ids)))
-    assert_as_close_as_torchao(model, wide, ids, "rowwise")
+    assert_as_close_as_torchao(model, wide, [ids], "rowwise")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("way", WAYS)
 def test_pretrained_gpt2(way, recipe):
+    """Its outliers amplify a last-bit difference to a decibel or two on one batch, so this takes the mean of eight."""
+
     def keep(name, _=None):
         return name != "lm_head"  # torchao cannot take its 50257 rows.
 
     name = "openai-community/gpt2"
     wide = transformers.GPT2LMHeadModel.from_pretrained(name).eval()
-    text = (ROOT / "docs/training.md").read_text()
-    ids = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids[:, :128]
+    ids = transformers.AutoTokenizer.from_pretrained(name)(REAL_TEXT.read_text(), return_tensors="pt").input_ids
     model = copy.deepcopy(wide)
     if way == "convert":
         fp8c.convert(model, recipe, filter=keep)
     else:
         model = torch.compile(model, backend="fp8c", options={"recipe": recipe, "filter": keep})
-    step(model, ids)
+    assert_as_close_as_torchao(model, wide, ids.split(128, dim=1)[:8], recipe, keep)
     assert fp8c.report(model).wide_modules == ["lm_head"]
-    assert_as_close_as_torchao(model, wide, ids, recipe, keep)
 
 
 def test_checkpoints_go_both_ways_and_ties_hold(tmp_path):

@@ -1,6 +1,5 @@
 """What `fp8c quantize` writes, read by transformers and run by fp8c."""
 
-import pathlib
 import runpy
 
 import harness
@@ -9,7 +8,7 @@ import pytest
 import torch
 import transformers
 from harness import ROOT
-from networks import assert_same, decibels
+from networks import REAL_TEXT, assert_same, decibels
 from safetensors.torch import load_file, save_file
 
 EXAMPLE = runpy.run_path(ROOT / "examples/perplexity.py")
@@ -56,8 +55,10 @@ def test_pretrained_perplexity(scales, tmp_path):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     folder = huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     harness.fp8c("quantize", folder, f"--scales={scales}", "-o", tmp_path / "fp8")
-    windows = EXAMPLE["windows_of"](pathlib.Path("/usr/share/common-licenses/GPL-3").read_text(), name, 8)
+    windows = EXAMPLE["windows_of"](REAL_TEXT.read_text(), name, 8)
     model = load(folder)
     wide = EXAMPLE["perplexity"](model, windows)
     assert EXAMPLE["serve"](model, tmp_path / "fp8") == 210
-    assert EXAMPLE["perplexity"](model, windows) == pytest.approx(wide, rel=0.02)
+    served = EXAMPLE["perplexity"](model, windows)
+    print(f"{scales}: {served:.3f}, and {wide:.3f} in bf16")
+    assert served == pytest.approx(wide, rel=0.02)

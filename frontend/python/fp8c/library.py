@@ -155,7 +155,7 @@ class Library:
         )
 
     def prepare(self, call: abi.Call, size: int, device: torch.device) -> torch.Tensor:
-        """Does the work on the const inputs of `call`, and points `call` to the result, which the caller keeps alive."""
+        """Does the work on the const inputs of `call`, and points `call` to the result. Keep that alive."""
         prepared, entry = allocate_area(size, device), call.entry
         call.entry, call.prepared, call.prepared_bytes = Entry.PREPARE, prepared.data_ptr(), size
         self.enqueue(call, device)
