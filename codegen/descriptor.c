@@ -1,5 +1,7 @@
 #include "codegen/descriptor.h"
 
+#include "ir/print.h"
+
 _Static_assert((int)DTYPE_E5M2FNUZ == FP8C_E5M2FNUZ && (int)DTYPE_BF16 == FP8C_BF16, "DType is numbered as fp8c_type");
 
 _Static_assert((int)ROLE_STATE == FP8C_STATE && (int)ROLE_INPUT_GRADIENT == FP8C_INPUT_GRADIENT,
@@ -48,4 +50,20 @@ fp8c_descriptor *descriptor_from_graph(const Graph *graph) {
   EACH (input, graph->inputs)
     descriptor->entries |= input->constant ? PREPARE : 0;
   return descriptor;
+}
+
+fp8c_probe *descriptor_probe(const Graph *graph, const Node *node, const char *name, fp8c_probe_kind kind,
+                             fp8c_entry entry) {
+  Port port = {.name = name ? name : node_describe(graph->arena, node), .node = graph->nodes.items[node->id]};
+  const Source *source = node->where.source;
+  fp8c_probe *probe = NEW(graph->arena, fp8c_probe);
+  *probe = (fp8c_probe){.size = sizeof *probe,
+                        .kind = kind,
+                        .entry = entry,
+                        .value = tensor_from_port(graph, &port),
+                        .operation = ops[node->op].name,
+                        .file = source ? source->path : graph->name,
+                        .line = node->where.line,
+                        .column = source ? position_column(node->where) : 0};
+  return probe;
 }

@@ -6,3 +6,6 @@
 
 // The tensors are in the order of graph_output_tensors. The descriptor's functions are left NULL.
 fp8c_descriptor *descriptor_from_graph(const Graph *graph);
+// `name` may be NULL.
+fp8c_probe *descriptor_probe(const Graph *graph, const Node *node, const char *name, fp8c_probe_kind kind,
+                             fp8c_entry entry);

@@ -39,14 +39,21 @@ static void keep_past_loop(Emitter *emitter, const Term *term) {
 }
 
 static void end_loop(Emitter *emitter) {
-  EACH (term, emitter->spec->body->terms)
-    EACH_OPERAND (operand, *term) {
-      const char *value = emitter->values[(*operand)->index];
-      bool is_local =
-          value && (*operand)->span & SPAN_ROW && (*operand)->kind != TERM_LOAD && !emitter->kept[(*operand)->index];
-      if (is_local && !emitter->values[(*term)->index])
-        keep_past_loop(emitter, *operand);
+  const Body *body = emitter->spec->body;
+  bool *needed_later = NEW_ARRAY(emitter->arena, bool, body->terms.count);
+  EACH (term, body->terms)
+    if (!emitter->values[(*term)->index]) {
+      mark_probe_operands(emitter, *term, needed_later);
+      EACH_OPERAND (operand, *term)
+        needed_later[(*operand)->index] = true;
     }
+  EACH (term, body->terms) {
+    int index = (*term)->index;
+    bool is_local =
+        emitter->values[index] && (*term)->span & SPAN_ROW && (*term)->kind != TERM_LOAD && !emitter->kept[index];
+    if (is_local && needed_later[index])
+      keep_past_loop(emitter, *term);
+  }
   if (emitter->loop.length) {
     text_print(&emitter->before, "EACH_ROW (row) {\n");
     emit_indented(&emitter->before, 1, emitter->loop.data);

@@ -12,6 +12,7 @@ typedef struct {
   const Graph *graph;
   const fp8c_descriptor *descriptor;
   const char *prefix;
+  bool takes_readings;
   Text dimension_parameters, dimension_values;
 } Wrappers;
 
@@ -75,20 +76,26 @@ static void emit_entry(Text *out, const Wrappers *wrappers, fp8c_entry entry, co
   bool trains = wrappers->graph->trains && !prepares, has_constants = wrappers->descriptor->entries >> FP8C_PREPARE & 1;
   if (has_constants)
     text_print(out, "    %svoid *prepared, size_t prepared_bytes,\n", prepares ? "" : "const ");
+  if (wrappers->takes_readings)
+    text_print(out, "    fp8c_reading *readings,\n");
   text_print(out, "    %svoid *workspace, size_t workspace_bytes, void *stream) {\n",
              trains ? "void *saved, size_t saved_bytes, " : "");
   text_print(out, "  const int64_t dimensions[%d] = {%s0};\n  void *const tensors[] = {%s};\n",
              wrappers->graph->open.count + 1, *dimensions ? wrappers->dimension_values.data : "", addresses.data);
   text_print(out, "  const fp8c_call call = {sizeof(fp8c_call), %s, dimensions, tensors, workspace, workspace_bytes,\n",
              constant);
-  text_print(out, "                          %s, stream, NULL, NULL, 0, %s};\n",
-             trains ? "saved, saved_bytes" : "NULL, 0", has_constants ? "(void *)prepared, prepared_bytes" : "NULL, 0");
+  text_print(out, "                          %s, stream, NULL, NULL, 0, %s, %s};\n",
+             trains ? "saved, saved_bytes" : "NULL, 0", has_constants ? "(void *)prepared, prepared_bytes" : "NULL, 0",
+             wrappers->takes_readings ? "readings" : "NULL");
   text_print(out, "  return %s_descriptor()->call(model, &call);\n}\n\n", wrappers->prefix);
 }
 
-void emit_header(Text *out, const Graph *graph, const char *prefix) {
+void emit_header(Text *out, const Plan *plan, const char *prefix) {
+  const Graph *graph = plan->graph;
   Arena *arena = out->arena;
-  Wrappers wrappers = {graph, descriptor_from_graph(graph), prefix, text_new(arena), text_new(arena)};
+  Wrappers wrappers = {graph,           descriptor_from_graph(graph),
+                       prefix,          plan->instruments.stats || plan->instruments.check_finite,
+                       text_new(arena), text_new(arena)};
   Identifiers identifiers = identifiers_new(arena, &graph->open);
   for (int i = 0; i < graph->open.count; i++) {
     text_print(&wrappers.dimension_parameters, "int64_t %s, ", identifiers.open.names[i]);

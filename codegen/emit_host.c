@@ -7,6 +7,7 @@
 
 #define FORMAT(...) arena_format(out->arena, __VA_ARGS__)
 
+static const char *const entry_constants[] = {"FP8C_PREPARE", "FP8C_FORWARD", "FP8C_BACKWARD"};
 static const char *const type_constants[] = {"FP8C_F32",  "FP8C_F16",      "FP8C_BF16",    "FP8C_E4M3",
                                              "FP8C_E5M2", "FP8C_E4M3FNUZ", "FP8C_E5M2FNUZ"};
 
@@ -38,22 +39,36 @@ static const char *product_text(const Text *out, Product product) {
 }
 
 // Names in the IR hold only letters, digits, dots and underscores, so they need no escapes.
-static void emit_interface(Text *out, const fp8c_descriptor *descriptor) {
+static const char *tensor_text(const Text *out, const fp8c_tensor *tensor) {
   static const char *const roles[] = {"FP8C_INPUT",          "FP8C_OUTPUT",      "FP8C_OUTPUT_GRADIENT",
                                       "FP8C_INPUT_GRADIENT", "FP8C_ACCUMULATOR", "FP8C_STATE"};
+  Text shape = text_new(out->arena);
+  for (int axis = 0; axis < MAX(tensor->rank, 1); axis++)
+    text_join(&shape, ", ", extent_text(out, tensor->shape[axis]));
+  return FORMAT("&(const fp8c_tensor){sizeof(fp8c_tensor), \"%s\", %s, %s, 0x%x, %d, {%s}}", tensor->name,
+                roles[tensor->role], type_constants[tensor->type], tensor->entries, tensor->rank, shape.data);
+}
+
+static void emit_interface(Text *out, const fp8c_descriptor *descriptor) {
   text_print(out, "static const char *const dimension_names[] = {");
   for (int i = 0; i < descriptor->dimension_count; i++)
     text_print(out, "\"%s\", ", descriptor->dimension_names[i]);
   text_print(out, "NULL};\n\nstatic const fp8c_tensor *const tensors[] = {\n");
-  for (int i = 0; i < descriptor->tensor_count; i++) {
-    const fp8c_tensor *tensor = descriptor->tensors[i];
-    Text shape = text_new(out->arena);
-    for (int axis = 0; axis < MAX(tensor->rank, 1); axis++)
-      text_join(&shape, ", ", extent_text(out, tensor->shape[axis]));
-    text_print(out, "  &(const fp8c_tensor){sizeof(fp8c_tensor), \"%s\", %s, %s, 0x%x, %d, {%s}},\n", tensor->name,
-               roles[tensor->role], type_constants[tensor->type], tensor->entries, tensor->rank, shape.data);
-  }
+  for (int i = 0; i < descriptor->tensor_count; i++)
+    text_print(out, "  %s,\n", tensor_text(out, descriptor->tensors[i]));
   text_print(out, "};\n\n");
+}
+
+static void emit_probe_table(Text *out, const Plan *plan) {
+  text_print(out, "static const fp8c_probe *const probes[] = {\n");
+  EACH (item, plan->probes) {
+    const fp8c_probe *probe = *item;
+    text_print(out, "  &(const fp8c_probe){sizeof(fp8c_probe), %s, %s, %s, \"%s\", %s, %d, %d},\n",
+               probe->kind == FP8C_CAST ? "FP8C_CAST" : "FP8C_VALUE", entry_constants[probe->entry],
+               tensor_text(out, probe->value), probe->operation, text_c_string(out->arena, probe->file), probe->line,
+               probe->column);
+  }
+  text_print(out, "  NULL};\n\n");
 }
 
 static void emit_host_kernel_table(Text *out, const Plan *plan) {
@@ -87,8 +102,8 @@ static void emit_gpu_kernel_table(Text *out, const Plan *plan, const Targets *ta
 }
 
 static void emit_buffers(Text *out, const Plan *plan) {
-  static const char *const spaces[] = {"SPACE_TENSOR",   "SPACE_SAVED",     "SPACE_PREPARED", "SPACE_ACCUMULATOR",
-                                       "SPACE_UNSHARED", "SPACE_WORKSPACE", "SPACE_GEMM"};
+  static const char *const spaces[] = {"SPACE_TENSOR",      "SPACE_SAVED",    "SPACE_PREPARED",  "SPACE_READINGS",
+                                       "SPACE_ACCUMULATOR", "SPACE_UNSHARED", "SPACE_WORKSPACE", "SPACE_GEMM"};
   text_print(out, "static const Buffer buffers[] = {\n");
   EACH (buffer, plan->buffers) {
     const Buffer *layout = &buffer->layout;
@@ -135,10 +150,9 @@ static void emit_traffic(Text *out, const char *field, Traffic traffic) {
 }
 
 static void emit_launch(Text *out, const PlannedLaunch *launch) {
-  static const char *const entries[] = {"FP8C_PREPARE", "FP8C_FORWARD", "FP8C_BACKWARD"};
   static const char *const kinds[] = {"LAUNCH_KERNEL", "LAUNCH_GEMM", "LAUNCH_CLEAR_ACCUMULATORS",
                                       "LAUNCH_CLEAR_PADDING"};
-  text_print(out, "  {%s, %s, \"%s\", // %s\n", entries[launch->entry], kinds[launch->kind], launch->name,
+  text_print(out, "  {%s, %s, \"%s\", // %s\n", entry_constants[launch->entry], kinds[launch->kind], launch->name,
              launch->description);
   if (launch->kind == LAUNCH_KERNEL)
     text_print(out, "   .kernel = %d, .blocks = %s,\n", launch->kernel, product_text(out, launch->blocks));
@@ -164,10 +178,11 @@ static void emit_program(Text *out, const Plan *plan, const Targets *targets, co
              "  .descriptor = {sizeof(fp8c_descriptor), FP8C_ABI_VERSION, \"%s\", \"%s\", 0x%x, %d, dimension_names, "
              "%d, tensors,\n"
              "                 runtime_open, runtime_close, runtime_sizes, runtime_call, runtime_fallback_gemms, "
-             "runtime_error,\n                 sizeof saved_terms / sizeof *saved_terms, saved_terms},\n"
-             "  .backend = &fp8c_%s_backend,\n",
+             "runtime_error,\n                 sizeof saved_terms / sizeof *saved_terms, saved_terms, %d, probes},\n"
+             "  .backend = &fp8c_%s_backend, .marks_ranges = %d,\n",
              descriptor->graph_name, targets_text(out->arena, targets), descriptor->entries,
-             descriptor->dimension_count, descriptor->tensor_count, targets->cpu ? "host" : "cuda");
+             descriptor->dimension_count, descriptor->tensor_count, plan->probes.count, targets->cpu ? "host" : "cuda",
+             plan->instruments.profile);
   if (plan->tunings.count) {
     text_print(out, "  .tunings = (const Tuning[]){\n");
     EACH (tuning, plan->tunings)
@@ -192,6 +207,7 @@ void emit_host_code(Text *out, const Plan *plan, const Targets *targets, const c
              "#include \"embed.h\"\n#include \"program.h\"\n\n",
              plan->graph->name);
   emit_interface(out, descriptor);
+  emit_probe_table(out, plan);
   if (targets->cpu)
     emit_host_kernel_table(out, plan);
   else

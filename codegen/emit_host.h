@@ -6,7 +6,7 @@
 
 // `prefix` starts every name that the model exports. The code includes files by the names below.
 void emit_host_code(Text *out, const Plan *plan, const Targets *targets, const char *prefix);
-void emit_header(Text *out, const Graph *graph, const char *prefix);
+void emit_header(Text *out, const Plan *plan, const char *prefix);
 // Every kernel, as one C++ file for the cpu target.
 void emit_host_kernels(Text *out, const Plan *plan);
 

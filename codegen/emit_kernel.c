@@ -2,6 +2,7 @@
 // An amax down a tile needs an earlier loop, which becomes a piece of the first part.
 #include "codegen/emit_kernel.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -41,11 +42,27 @@ const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, boo
   return parameter.name;
 }
 
-static Text *section_for(Emitter *emitter, Span span) { return span & SPAN_ROW ? &emitter->loop : &emitter->before; }
+// NVRTC copies it into the PTX without escapes, and ptxas takes only ASCII.
+static const char *plain_path(const Emitter *emitter) {
+  char *path = FORMAT("%s", emitter->where.source->path);
+  for (char *c = path; *c; c++)
+    *c = isprint((unsigned char)*c) && !strchr("\"\\?", *c) ? *c : '_';
+  return path;
+}
+
+static Text *at_users_line(const Emitter *emitter, Text *section) {
+  if (emitter->spec->instruments.profile && emitter->spec->names && position_is_users(emitter->where))
+    text_print(section, "#line %d \"%s\"\n", emitter->where.line, plain_path(emitter));
+  return section;
+}
+
+Text *emitter_section(Emitter *emitter, Span span) {
+  return at_users_line(emitter, span & SPAN_ROW ? &emitter->loop : &emitter->before);
+}
 
 static const char *define(Emitter *emitter, Span span, const Node *node, const char *suffix, const char *expression) {
   const char *name = emitter_claim(emitter, node, suffix);
-  text_print(section_for(emitter, span), "auto %s = %s;\n", name, expression);
+  text_print(emitter_section(emitter, span), "auto %s = %s;\n", name, expression);
   return name;
 }
 
@@ -77,7 +94,7 @@ static const char *emit_load(Emitter *emitter, const Term *term) {
                          ? FORMAT("block.load_per_row(%s)", pointer)
                          : FORMAT("block.load(%s)", matrix_arguments(emitter, pointer, node, term->access));
   const char *name = emitter_claim(emitter, node, "");
-  text_print(&emitter->loads, "auto %s = %s;\n", name, load);
+  text_print(at_users_line(emitter, &emitter->loads), "auto %s = %s;\n", name, load);
   return FORMAT("%s[row]", name);
 }
 
@@ -160,7 +177,7 @@ static const char *emit_term(Emitter *emitter, const Term *term) {
 
 static void emit_plain_write(Emitter *emitter, const Write *write, const char *value) {
   const char *pointer = emitter_parameter(emitter, write->node, BUFFER_VALUE, true);
-  Text *out = section_for(emitter, write->access.span);
+  Text *out = emitter_section(emitter, write->access.span);
   if (emitter->spec->in_place && body_is_single_block(emitter->spec->body))
     text_print(out, "sync_block();\n");
   if (write->access.span == SPAN_SCALAR)
@@ -219,7 +236,9 @@ void emit_term_and_writes(Emitter *emitter, const Term *term) {
   const Body *body = emitter->spec->body;
   if (emitter->values[term->index])
     return;
+  emitter->where = term->node->where;
   const char *value = emitter->values[term->index] = emit_term(emitter, term);
+  emit_probes(emitter, term);
   if (term == body->gate) {
     text_print(&emitter->gate, "%sif (!lane(%s, 0))\n  return;\n", emitter->before.data, value);
     emitter->before = text_new(emitter->arena);
@@ -230,8 +249,10 @@ void emit_term_and_writes(Emitter *emitter, const Term *term) {
 }
 
 // A value that would cross into the loop counts twice, so that it is not computed again for each row.
-static int *count_uses(Arena *arena, const Body *body) {
+static int *count_uses(Arena *arena, const KernelSpec *spec) {
+  const Body *body = spec->body;
   int *uses = NEW_ARRAY(arena, int, body->terms.count);
+  count_probe_uses(spec, uses);
   EACH (term, body->terms)
     for (int i = 0; i < COUNT_OF((*term)->operands) && (*term)->operands[i]; i++)
       uses[(*term)->operands[i]->index] += (*term)->span & ~(*term)->operands[i]->span & SPAN_ROW ? 2 : 1;
@@ -271,6 +292,8 @@ static void print_signature(const Emitter *emitter, Text *out, const char *name)
                   FORMAT("%s%s *%s", written ? "" : "const ",
                          emit_type_name(parameter->kind == BUFFER_VALUE ? parameter->node->dtype : DTYPE_F32),
                          parameter->name));
+  if (emitter->result.probes.count)
+    text_join(&parameters, ", ", "Reading *readings");
   for (int i = 0; i < emitter->identifiers.open.count; i++)
     text_join(&parameters, ", ", FORMAT("Index %s", emitter->identifiers.open.names[i]));
   text_print(out, "KERNEL(%d) %s(%s) {\n", geometry->across * geometry->down, name, parameters.data);
@@ -308,13 +331,13 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
                      .loop = text_new(arena),
                      .after = text_new(arena),
                      .values = NEW_ARRAY(arena, const char *, body->terms.count),
-                     .uses = count_uses(arena, body),
+                     .uses = count_uses(arena, spec),
                      .kept = NEW_ARRAY(arena, bool, body->terms.count)};
   while (emit_tile_amaxes(&emitter))
     ;
   EACH (term, body->terms)
     emit_term_and_writes(&emitter, *term);
-  KernelText kernel = {.text = assemble(&emitter, name)};
+  KernelText kernel = {.text = assemble(&emitter, name), .probes = emitter.result.probes};
   for (int written = 0; written < 2; written++)
     EACH (parameter, emitter.result.parameters)
       if (parameter->written == written)

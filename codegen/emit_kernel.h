@@ -3,6 +3,7 @@
 
 #include "codegen/geometry.h"
 #include "codegen/identifier.h"
+#include "ir/probe.h"
 
 // The buffers that can stand for a stored value.
 typedef enum {
@@ -27,11 +28,22 @@ typedef struct {
   // By node id. Without names the text depends only on the work, so equal kernels print alike.
   const char *const *names;
   const bool *pad_columns, *running, *needs_value;
+  const bool *counted; // By an earlier kernel's probe.
+  const bool *meant_infinities;
+  Instruments instruments;
 } KernelSpec;
 
 typedef struct {
+  const Node *node;
+  fp8c_probe_kind kind;
+} KernelProbe;
+
+typedef LIST(KernelProbe) KernelProbes;
+
+typedef struct {
   const char *text;
-  LIST(KernelParameter) parameters; // The open dimensions follow them.
+  LIST(KernelParameter) parameters; // Then come the probes' readings, if there are any, and the open dimensions.
+  KernelProbes probes;
 } KernelText;
 
 KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name);
@@ -40,7 +52,7 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name);
 const char *emit_type_name(DType dtype);
 const char *emit_fold_name(const Node *fold);
 
-// The rest is shared with emit_indexed.c and emit_blockwise.c.
+// The rest is shared with emit_indexed.c, emit_blockwise.c and emit_probes.c.
 typedef struct {
   Arena *arena;
   const KernelSpec *spec;
@@ -49,10 +61,13 @@ typedef struct {
   Text gate, loads, before, loop, after;
   const char **values; // By term index: a variable, or an expression.
   int *uses;
-  bool *kept; // Past the end of an early loop.
+  bool *kept;     // Past the end of an early loop.
+  Position where; // Of the term at hand.
 } Emitter;
 
 const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, bool written);
+// Where the next statement goes, for a value of this span.
+Text *emitter_section(Emitter *emitter, Span span);
 const char *emitter_dim(const Emitter *emitter, Dim dim);
 // An expression for a TERM_INDEXED_OP or TERM_INDEXED_LOAD.
 const char *emit_indexed(Emitter *emitter, const Term *term);
@@ -64,3 +79,8 @@ void emit_term_and_writes(Emitter *emitter, const Term *term);
 bool emit_tile_amaxes(Emitter *emitter);
 const char *emit_block_amax(const Emitter *emitter, const Term *term);
 void emit_block_scales_write(Emitter *emitter, const Write *write, const char *value);
+// Adds the probes' uses of terms, by term index.
+void count_probe_uses(const KernelSpec *spec, int *uses);
+// Marks the terms that this one's probes read.
+void mark_probe_operands(const Emitter *emitter, const Term *term, bool *needed);
+void emit_probes(Emitter *emitter, const Term *term);

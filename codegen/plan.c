@@ -48,6 +48,9 @@ static void start_accumulators(Planner *planner) {
 static void plan_entry(Planner *planner, fp8c_entry entry) {
   planner->entry = entry;
   planner->previous_kernel = NULL;
+  bool checks = planner->plan->instruments.check_finite;
+  if (checks)
+    planner_scan_inputs(planner);
   start_accumulators(planner);
   EACH (step, planner->schedule->steps) {
     if (entry_of(planner, *step) != entry)
@@ -56,6 +59,8 @@ static void plan_entry(Planner *planner, fp8c_entry entry) {
       planner_add_gemm(planner, &(*step)->gemm);
     else
       planner_add_kernel_launch(planner, *step);
+    if (checks)
+      planner_scan_results(planner, *step);
     EACH (member, (*step)->members)
       if (entry == FP8C_PREPARE && planner->schedule->boundaries.storage.pad_rows[(*member)->id] && !(*step)->is_gemm &&
           !planner->schedule->boundaries.unread[(*member)->id])
@@ -73,18 +78,20 @@ static void bind_tensor(Planner *planner, const Node *node, int tensor) {
   buffer->is_result = tensor >= planner->plan->graph->inputs.count;
 }
 
-Plan *plan_build(const Schedule *schedule, bool reuse_buffers) {
+Plan *plan_build(const Schedule *schedule, bool reuse_buffers, Instruments instruments) {
   const Graph *graph = schedule->graph;
   Arena *arena = graph->arena;
   int count = graph->nodes.count;
   Plan *plan = NEW(arena, Plan);
-  *plan = (Plan){.graph = graph, .clear_kernel = -1, .gemm_kernel = -1};
+  *plan = (Plan){.graph = graph, .instruments = instruments, .clear_kernel = -1, .gemm_kernel = -1};
   Planner planner = {.plan = plan,
                      .schedule = schedule,
                      .arena = arena,
                      .names = schedule_name_nodes(schedule),
                      .running = NEW_ARRAY(arena, bool, count),
                      .needs_value = NEW_ARRAY(arena, bool, count),
+                     .counted = NEW_ARRAY(arena, bool, count),
+                     .meant_infinities = graph_find_meant_infinities(graph),
                      .has_clean_padding = NEW_ARRAY(arena, bool, count)};
   planner.buffers = arena_allocate(arena, sizeof *planner.buffers * (size_t)count);
   const int *places = graph_output_tensors(graph, arena);

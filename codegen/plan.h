@@ -37,11 +37,13 @@ typedef struct {
   LIST(PlannedBuffer) buffers;
   LIST(PlannedKernel) kernels;
   LIST(PlannedLaunch) launches;
+  Instruments instruments;
+  LIST(const fp8c_probe *) probes;
   LIST(int) stacking;
   int clear_kernel, gemm_kernel;
 } Plan;
 
-Plan *plan_build(const Schedule *schedule, bool reuse_buffers);
+Plan *plan_build(const Schedule *schedule, bool reuse_buffers, Instruments instruments);
 // One line a launch.
 void plan_print(Text *out, const Plan *plan);
 // Says where each buffer lies. With `reuse`, buffers whose lives do not overlap share memory.

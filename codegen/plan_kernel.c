@@ -157,7 +157,10 @@ void planner_add_kernel_launch(Planner *planner, const Step *step) {
                      .in_place = step->phase == PHASE_UPDATE,
                      .pad_columns = planner->schedule->boundaries.storage.pad_columns,
                      .running = planner->running,
-                     .needs_value = planner->needs_value};
+                     .needs_value = planner->needs_value,
+                     .counted = planner->counted,
+                     .meant_infinities = planner->meant_infinities,
+                     .instruments = planner->plan->instruments};
   spec.geometry.backwards =
       !spec.geometry.carries && !planner->previous_went_backwards && follows_same_data(planner, body);
   PlannedLaunch launch = describe_launch(planner, body, &spec.geometry);
@@ -165,6 +168,8 @@ void planner_add_kernel_launch(Planner *planner, const Step *step) {
   launch.kernel = kernel_for(planner, spec, kernel.text, &launch);
   EACH (parameter, kernel.parameters)
     PUSH(planner->arena, launch.buffers, planner_buffer(planner, parameter->node, parameter->kind));
+  if (kernel.probes.count)
+    PUSH(planner->arena, launch.buffers, planner_add_probes(planner, kernel.probes));
   for (int i = 0; i < graph->open.count; i++)
     PUSH(planner->arena, launch.sizes, size_of_dim(dim_open(i)));
   planner_add_launch(planner, launch);

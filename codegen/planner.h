@@ -1,4 +1,4 @@
-// What plan.c and plan_gemm.c share while they turn steps into launches.
+// What plan.c and its parts share while they turn steps into launches.
 #pragma once
 
 #include "codegen/plan.h"
@@ -10,7 +10,7 @@ typedef struct {
   fp8c_entry entry;
   // By node id.
   const char **names;
-  bool *running, *needs_value, *has_clean_padding;
+  bool *running, *needs_value, *has_clean_padding, *counted, *meant_infinities;
   int (*buffers)[BUFFER_KIND_COUNT]; // An index into the plan's, plus one.
   Table kernel_by_work, kernel_names;
   const Step *previous_kernel;
@@ -26,6 +26,11 @@ void planner_need_clear_kernel(Planner *planner);
 void planner_add_kernel_launch(Planner *planner, const Step *step);
 void planner_clear_padding_rows(Planner *planner, const Node *node);
 void planner_add_gemm(Planner *planner, const Gemm *gemm);
+// Gives the buffer of their readings.
+int planner_add_probes(Planner *planner, KernelProbes probes);
+// These add the launches of --check-finite: for the inputs that this entry is the first to use, and after a step.
+void planner_scan_inputs(Planner *planner);
+void planner_scan_results(Planner *planner, const Step *step);
 
 Size size_padded(Dim dim, bool padded);
 void traffic_add(Arena *arena, Traffic *traffic, Dim bytes);

@@ -74,7 +74,7 @@ static bool make_plan(Job *job) {
     return false;
   note_missing_block_modes(&pipeline);
   job->schedule = schedule_build(pipeline.graph, pipeline.fusions);
-  job->plan = plan_build(job->schedule, pipeline.reuse_buffers);
+  job->plan = plan_build(job->schedule, pipeline.reuse_buffers, job->options->instruments);
   return !job->options->tuning || tuning_file_read(context, job->options->tuning, &job->plan->tunings);
 }
 
@@ -132,7 +132,7 @@ static bool write_library(const Job *job) {
   CompiledKernels cubins = {0};
   Bytes library;
   Text header = text_new(context->arena);
-  emit_header(&header, job->plan->graph, job->prefix);
+  emit_header(&header, job->plan, job->prefix);
   Output outputs[2];
   if (!compile_kernels(job, &cubins) || !link_model(job->plan, &job->targets, cubins, job->prefix, &library) ||
       !output_open(context, job->options->output, &outputs[0]))

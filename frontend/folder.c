@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -38,8 +39,20 @@ bool folder_list_files(Context *context, const char *path, Names *files) {
   return true;
 }
 
+// Renaming cannot replace a mount point, and would leave a shell in a deleted folder.
+static bool can_be_replaced(Arena *arena, const char *folder) {
+  struct stat itself, parent, here;
+  return !stat(folder, &itself) && !stat(".", &here) &&
+         (itself.st_dev != here.st_dev || itself.st_ino != here.st_ino) &&
+         !stat(arena_format(arena, "%s/..", folder), &parent) && itself.st_dev == parent.st_dev;
+}
+
 bool staging_start(Context *context, const char *target, Staging *staging) {
-  char *trimmed = arena_format(context->arena, "%s", target);
+  char resolved[PATH_MAX];
+  bool exists = realpath(target, resolved);
+  if (exists && !can_be_replaced(context->arena, resolved))
+    return fail(context, "%s is the working folder or a mount point; name a new folder inside it", target);
+  char *trimmed = arena_format(context->arena, "%s", exists ? resolved : target);
   for (size_t end = strlen(trimmed); end > 1 && trimmed[end - 1] == '/'; end--)
     trimmed[end - 1] = 0;
   const char *slash = strrchr(trimmed, '/');

@@ -100,6 +100,10 @@ bool loaded_model_allocate(LoadedModel *loaded, const void *contents, size_t byt
   return contents ? memcpy(*address, contents, bytes) : memset(*address, 0xff, bytes);
 }
 
+static size_t readings_bytes(const LoadedModel *loaded) {
+  return (size_t)loaded->descriptor->probe_count * sizeof(fp8c_reading);
+}
+
 bool loaded_model_prepare_call(LoadedModel *loaded, const Binding *binding, fp8c_call *call) {
   const fp8c_descriptor *descriptor = loaded->descriptor;
   void **tensors = NEW_ARRAY(loaded->context->arena, void *, descriptor->tensor_count);
@@ -115,7 +119,9 @@ bool loaded_model_prepare_call(LoadedModel *loaded, const Binding *binding, fp8c
   for (int i = 0; ok && i < descriptor->tensor_count; i++)
     ok = loaded_model_allocate(loaded, tensor_is_read(descriptor->tensors[i]) ? binding->data[i] : NULL,
                                binding->bytes[i], &tensors[i]);
-  return ok && loaded_model_allocate(loaded, NULL, sizes.workspace_bytes, &call->workspace) &&
+  void *zeros = arena_allocate(loaded->context->arena, readings_bytes(loaded));
+  return ok && loaded_model_allocate(loaded, zeros, readings_bytes(loaded), (void **)&call->readings) &&
+         loaded_model_allocate(loaded, NULL, sizes.workspace_bytes, &call->workspace) &&
          loaded_model_allocate(loaded, NULL, sizes.saved_bytes, &call->saved) &&
          loaded_model_allocate(loaded, NULL, sizes.prepared_bytes, &call->prepared) &&
          loaded_model_check(loaded, descriptor->call(loaded->model, call));
@@ -133,15 +139,18 @@ bool loaded_model_synchronise(const LoadedModel *loaded) {
                                 loaded, driver_check(&loaded->driver, loaded->driver.cuCtxSynchronize(), "a launch"));
 }
 
-bool loaded_model_fetch_outputs(const LoadedModel *loaded, const fp8c_call *call, const Binding *binding) {
-  bool ok = loaded_model_synchronise(loaded);
-  for (int i = 0; ok && i < loaded->descriptor->tensor_count; i++) {
-    if (!tensor_is_written(loaded->descriptor->tensors[i]) || !binding->bytes[i])
-      continue;
-    if (loaded->on_gpu)
-      ok = CALL_DRIVER(loaded, cuMemcpyDtoH, binding->data[i], (CUdeviceptr)call->tensors[i], binding->bytes[i]);
-    else
-      memcpy(binding->data[i], call->tensors[i], binding->bytes[i]);
-  }
+static bool fetch(const LoadedModel *loaded, void *host, const void *device, size_t bytes) {
+  if (!bytes)
+    return true;
+  return loaded->on_gpu ? CALL_DRIVER(loaded, cuMemcpyDtoH, host, (CUdeviceptr)device, bytes)
+                        : !!memcpy(host, device, bytes);
+}
+
+bool loaded_model_fetch_outputs(const LoadedModel *loaded, const fp8c_call *call, const Binding *binding,
+                                fp8c_reading *readings) {
+  bool ok = loaded_model_synchronise(loaded) && fetch(loaded, readings, call->readings, readings_bytes(loaded));
+  for (int i = 0; ok && i < loaded->descriptor->tensor_count; i++)
+    if (tensor_is_written(loaded->descriptor->tensors[i]))
+      ok = fetch(loaded, binding->data[i], call->tensors[i], binding->bytes[i]);
   return ok;
 }

@@ -31,5 +31,6 @@ bool loaded_model_prepare_call(LoadedModel *loaded, const Binding *binding, fp8c
 // Calls forward, and then backward if the model has one.
 bool loaded_model_step(const LoadedModel *loaded, fp8c_call call);
 bool loaded_model_synchronise(const LoadedModel *loaded);
-// Waits for the device, and copies the outputs back.
-bool loaded_model_fetch_outputs(const LoadedModel *loaded, const fp8c_call *call, const Binding *binding);
+// Waits for the device, and copies the outputs and the probes' readings back.
+bool loaded_model_fetch_outputs(const LoadedModel *loaded, const fp8c_call *call, const Binding *binding,
+                                fp8c_reading *readings);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/instantiate.h"
+#include "ir/probe.h"
 #include "passes/pass.h"
 
 typedef enum {
@@ -22,6 +23,7 @@ typedef struct {
   const char *output, *targets, *emit, *dump_kernels, *name, *prefix, *state, *tuning;
   Instantiation instantiation;
   PassChoices passes;
+  Instruments instruments;
   Granularity granularity;
   Names included, excluded;
   bool help, version, list_passes, verbose;

@@ -95,13 +95,33 @@ static bool check_patterns_match(const Job *job, Names patterns) {
   return true;
 }
 
+// Loaders take each linear that is not listed for FP8. A head that is tied to the embedding is in no file, and a router
+// may be renamed on loading, so these are listed by pattern.
+static void list_unseen_modules(Job *job) {
+  static const char *const names[] = {"decoder", "embed_out", "lm_head", "output_projection", "proj_out", "router"};
+  Arena *arena = job->context->arena;
+  Text alternatives = text_new(arena);
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    const char *ending = arena_format(arena, "%s.weight", names[i]);
+    bool is_chosen = false;
+    EACH (shard, job->source.shards)
+      EACH (tensor, (*shard)->contents.tensors)
+        is_chosen |= text_ends_with((*tensor)->name, ending) && table_find(&job->chosen, (*tensor)->name);
+    if (!is_chosen)
+      text_join(&alternatives, "|", names[i]);
+  }
+  if (!table_find(&job->chosen, "lm_head.weight"))
+    PUSH(arena, job->wide_modules, "lm_head");
+  if (alternatives.length && job->options->granularity != SCALE_PER_BLOCK)
+    PUSH(arena, job->wide_modules, arena_format(arena, "re:(.*[.])?(%s)$", alternatives.data));
+}
+
 static bool choose_weights(Job *job) {
   EACH (shard, job->source.shards)
     EACH (tensor, (*shard)->contents.tensors)
       if (!consider(job, *tensor))
         return false;
-  if (!table_find(&job->chosen, "lm_head.weight")) // A head that is tied to the embedding is in no file.
-    PUSH(job->context->arena, job->wide_modules, "lm_head");
+  list_unseen_modules(job);
   return check_patterns_match(job, job->options->included) && check_patterns_match(job, job->options->excluded) &&
          (job->chosen.count ||
           fail(job->context, "%s has no weight to quantise: a wide matrix named *.weight that the filter takes",
@@ -176,14 +196,25 @@ static bool write_index(const Job *job) {
                                         job->bytes_written, map));
 }
 
+static bool check_not_pointer(Context *context, const char *path) {
+  char start[sizeof LFS_POINTER_START] = "";
+  FILE *file = fopen(path, "rbe");
+  bool is_pointer = file && fgets(start, sizeof start, file) && text_equal(start, LFS_POINTER_START);
+  if (file)
+    fclose(file);
+  return !is_pointer || fail(context, "%s %s", path, LFS_POINTER_ADVICE);
+}
+
 // The tokenizer, the licence and the like.
 static bool copy_companions(const Job *job) {
   Context *context = job->context;
   Names files;
   bool ok = folder_list_files(context, *job->source.folder ? job->source.folder : ".", &files);
-  EACH (file, files)
+  EACH (file, files) {
+    const char *path = arena_format(context->arena, "%s%s", job->source.folder, *file);
     if (ok && !matches_any(other_weights, COUNT_OF(other_weights), *file))
-      ok = file_copy(context, arena_format(context->arena, "%s%s", job->source.folder, *file), staged(job, *file));
+      ok = check_not_pointer(context, path) && file_copy(context, path, staged(job, *file));
+  }
   return ok;
 }
 
@@ -206,6 +237,8 @@ static bool check_target(const Job *job, bool as_file) {
   const char *target = job->options->output;
   if (as_file && job->source.shards.count > 1)
     return fail_usage(job->context, "%s has several shards, so -o must name a folder", job->source.path);
+  if (!as_file && job->source.is_lone_file && !fnmatch("*[0-9]-of-[0-9]*", job->source.shards.items[0]->name, 0))
+    return fail_usage(job->context, "%s is one shard of several; give its folder", job->source.path);
   return access(target, F_OK) || (!as_file && folder_is_empty(target)) ||
          fail(job->context, "%s already exists; remove it, or choose another name", target);
 }
@@ -222,7 +255,7 @@ bool command_quantize(Context *context, const Options *options) {
       !staging_start(context, options->output, &job.staging))
     return false;
   job.weight_map = cJSON_CreateObject();
-  bool ok = write_shards(&job) && (as_file || !config_path || copy_companions(&job)) &&
+  bool ok = (as_file || !config_path || copy_companions(&job)) && write_shards(&job) &&
             write_text(&job, "config.json", config_with_quantization(context->arena, config, job.quantization));
   cJSON_Delete(job.weight_map);
   if (!staging_finish(context, &job.staging, !ok ? NULL : as_file ? staged(&job, LONE_SHARD) : job.staging.path))

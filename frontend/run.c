@@ -1,12 +1,10 @@
-// fp8c run and fp8c eval
+// fp8c run
 #include <inttypes.h>
 
-#include "codegen/descriptor.h"
 #include "codegen/file.h"
 #include "frontend/commands.h"
-#include "frontend/load.h"
 #include "frontend/loaded_model.h"
-#include "ir/interpret.h"
+#include "frontend/readings.h"
 
 static bool run_once(LoadedModel *loaded, const Binding *binding) {
   fp8c_call call;
@@ -17,7 +15,9 @@ static bool run_once(LoadedModel *loaded, const Binding *binding) {
   if (fallbacks)
     fprintf(stderr, "fp8c: note: cuBLASLt refused %" PRIu64 " of the GEMMs, so a much slower kernel ran them\n",
             fallbacks);
-  return loaded_model_fetch_outputs(loaded, &call, binding);
+  fp8c_reading *readings = NEW_ARRAY(loaded->context->arena, fp8c_reading, loaded->descriptor->probe_count);
+  return loaded_model_fetch_outputs(loaded, &call, binding, readings) &&
+         readings_report(loaded->context, loaded->descriptor, binding->dimensions, readings);
 }
 
 bool command_run(Context *context, const Options *options) {
@@ -28,14 +28,4 @@ bool command_run(Context *context, const Options *options) {
             binding_read_inputs(context, options, &binding) && run_once(&loaded, &binding);
   loaded_model_close(&loaded);
   return ok && binding_write_outputs(context, options, &binding);
-}
-
-bool command_eval(Context *context, const Options *options) {
-  Pipeline pipeline;
-  Binding binding;
-  return load_pipeline(context, options, &pipeline) && passes_run_for_meaning(&pipeline) &&
-         binding_start(context, descriptor_from_graph(pipeline.graph), (DefineList){0}, &binding) &&
-         binding_read_inputs(context, options, &binding) &&
-         graph_interpret(pipeline.graph, binding.dimensions, binding.data) &&
-         binding_write_outputs(context, options, &binding);
 }

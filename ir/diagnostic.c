@@ -16,7 +16,7 @@ static int line_start(Position where) {
   return start;
 }
 
-static int column_of(Position where) {
+int position_column(Position where) {
   int column = 1;
   for (int at = line_start(where); at < where.offset; at++)
     column += !continues_character(where.source->text[at]);
@@ -48,7 +48,7 @@ static void record(Context *context, Position where, const char *format, va_list
     return;
   Text out = text_new(context->arena);
   if (where.source)
-    text_print(&out, "%s:%d:%d", where.source->path, where.line, column_of(where));
+    text_print(&out, "%s:%d:%d", where.source->path, where.line, position_column(where));
   text_print(&out, "%s: error: %s", where.source ? "" : "fp8c", arena_vformat(context->arena, format, arguments));
   if (where.source)
     print_excerpt(&out, where);

@@ -25,6 +25,8 @@ bool fail_at(Context *context, Position where, const char *format, ...) PRINTF_L
 bool fail(Context *context, const char *format, ...) PRINTF_LIKE(2);
 bool fail_usage(Context *context, const char *format, ...) PRINTF_LIKE(2);
 
+// From 1, in characters.
+int position_column(Position where);
 // Whether the user wrote what is there.
 bool position_is_users(Position where);
 // "model.ir:7", without folders, and safe inside a comment of any language that we emit.

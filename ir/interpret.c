@@ -152,7 +152,8 @@ static void compute(const Node *node, const Array *operands, const Array *result
   }
 }
 
-bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *tensors) {
+bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *tensors, Observer *observe,
+                     void *state) {
   Arena scratch = arena_scratch(graph->arena);
   NodeList live = graph_live_nodes(graph, &scratch);
   int *uses_left = graph_count_uses(graph, live, &scratch);
@@ -172,6 +173,8 @@ bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const 
       dtype_unpack(node->dtype, tensors[node->attributes.index], result->values, result->count);
     else
       compute(node, operands, result, open_sizes);
+    if (observe)
+      observe(state, node, result->values, result->count);
     for (int i = 0; i < node->operand_count; i++)
       if (!--uses_left[node->operands[i]->id]) {
         free(arrays[node->operands[i]->id].values);

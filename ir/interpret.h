@@ -3,5 +3,10 @@
 
 #include "ir/graph.h"
 
-// `tensors` hold packed elements, in the order of graph_output_tensors. Fails only for lack of memory.
-bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *tensors);
+// Sees each node's values, after those of its operands.
+typedef void Observer(void *state, const Node *node, const float *values, int64_t count);
+
+// `tensors` hold packed elements, in the order of graph_output_tensors. `observe` may be NULL. Fails only for lack of
+// memory.
+bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *tensors, Observer *observe,
+                     void *state);

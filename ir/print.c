@@ -30,8 +30,7 @@ static void name_ports(const Graph *graph, const char **names, Table *taken) {
     table_claim_name(taken, graph->arena, graph->open.names[i]);
 }
 
-// Such as `h.amax`: what the node is, after the nearest name behind it.
-static const char *describe(Arena *arena, const Node *node) {
+const char *node_describe(Arena *arena, const Node *node) {
   const char *what = node_gate(node)                    ? "seed"
                      : node->amax                       ? "amax"
                      : node_class(node) == CLASS_MATRIX ? "product"
@@ -61,7 +60,7 @@ const char **graph_name_nodes(const Graph *graph, const bool *also) {
     if (node->name || uses[id] > 1 || depth[id] >= DEEPEST_EXPRESSION || flagged)
       names[id] = table_claim_name(&taken, graph->arena,
                                    node->name ? node->name
-                                   : flagged  ? describe(graph->arena, node)
+                                   : flagged  ? node_describe(graph->arena, node)
                                               : "t");
   }
   arena_release(&scratch);

@@ -7,5 +7,8 @@
 // be NULL). The other nodes have none, and print inside their user's expression.
 const char **graph_name_nodes(const Graph *graph, const bool *also);
 
+// A name for a node that has none, such as `h.amax`: what it is, after the nearest name behind it.
+const char *node_describe(Arena *arena, const Node *node);
+
 // `comments`, by node id, may be NULL.
 void graph_print(Text *out, const Graph *graph, const char *const *names, const char *const *comments);

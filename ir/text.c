@@ -88,3 +88,10 @@ void suggestion_consider(Suggestion *suggestion, const char *candidate) {
 const char *suggestion_text(Arena *arena, const Suggestion *suggestion) {
   return suggestion->best ? arena_format(arena, "; did you mean '%s'?", suggestion->best) : "";
 }
+
+const char *text_c_string(Arena *arena, const char *text) {
+  Text literal = text_new(arena);
+  for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+    text_print(&literal, *c < ' ' || *c > '~' || strchr("\"\\?", *c) ? "\\%03o" : "%c", *c);
+  return arena_format(arena, "\"%s\"", literal.data);
+}

@@ -24,6 +24,9 @@ bool text_ends_with(const char *text, const char *ending);
 // The shortest decimal that reads back as `value`. It always holds a point or an exponent.
 const char *text_from_float(Arena *arena, float value);
 
+// As a string literal of C.
+const char *text_c_string(Arena *arena, const char *text);
+
 // Tracks the candidate nearest to a misspelt name.
 typedef struct {
   const char *misspelt, *best;

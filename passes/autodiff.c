@@ -78,9 +78,9 @@ static bool add_gradient(const Sweep *sweep, const Node *target, Node *gradient)
 
 static bool refuse_fp8(const Sweep *sweep, const Node *node) {
   return fail_at(sweep->graph->context, node->where,
-                 "the gradient cannot pass through this hand-written FP8 %s; wrap it in stop_gradient, give its func a "
-                 "gradient, or use linear with a recipe",
-                 node->op == OP_SCALED_MATMUL ? "scaled_matmul" : "cast");
+                 "the gradient cannot pass through this FP8 %s; wrap it in stop_gradient, give its func a "
+                 "gradient, or use linear with a wide weight and a recipe",
+                 node->op == OP_SCALED_MATMUL ? "GEMM" : "cast");
 }
 
 static bool bind_call(Scope *scope, const Call *call, Node *result, Node *gradient) {

@@ -57,7 +57,7 @@ static Node *indexed_source(Builder *builder, Node *node) {
   while (node_is_reshape(node) && !cut[node->id])
     node = node->operands[0];
   if (node->op == OP_SAVED)
-    return builder->boundaries->storage.home[node->id];
+    node = builder->boundaries->storage.home[node->id];
   if (builder->boundaries->may_cut && !cut[node->id])
     cut[node->id] = builder->boundaries->has_cut = true;
   if (!cut[node->id] || contains(builder->members, node))
@@ -240,8 +240,8 @@ static Term *term_for(Builder *builder, Node *node, Access access) {
     access = scalar_access;
   bool saved = node->op == OP_SAVED;
   node = saved ? builder->boundaries->storage.home[node->id] : node;
-  bool loaded = saved || (builder->boundaries->cut[node->id] && !contains(builder->members, node) &&
-                          !folds_again(builder, node, access));
+  bool loaded = !contains(builder->members, node) && // In prepare, a saved value can meet its maker.
+                (saved || (builder->boundaries->cut[node->id] && !folds_again(builder, node, access)));
   if (!loaded && builder->boundaries->walled[node->id])
     return refuse(builder, "fuse-producers is off");
   Term *term = find_term(builder, node, access, NULL);

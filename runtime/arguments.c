@@ -4,7 +4,7 @@
 
 #include "runtime/error.h"
 
-enum { AREAS = 3 };
+enum { AREAS = 4 };
 
 typedef struct {
   const char *name;
@@ -63,6 +63,10 @@ static fp8c_status check_memory(const Program *program, const fp8c_call *call, c
   RETURN_IF_FAILED(add_area(ranges, &count, "prepared", call->prepared, call->prepared_bytes, layout->prepared_bytes));
   if (call->entry != FP8C_PREPARE)
     RETURN_IF_FAILED(add_area(ranges, &count, "saved", call->saved, call->saved_bytes, layout->saved_bytes));
+  uintptr_t readings = (uintptr_t)call->readings,
+            bytes = (size_t)program->descriptor.probe_count * sizeof(fp8c_reading);
+  RETURN_IF_FAILED(
+      add_range(ranges, &count, (Range){"readings", readings, readings + bytes, true}, FP8C_TENSOR_ALIGNMENT));
   return check_overlaps(ranges, count);
 }
 

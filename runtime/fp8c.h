@@ -69,6 +69,28 @@ typedef struct {
   const char *gemm_key; /* What a tuning file calls this GEMM, or NULL. It lasts until before_launch returns. */
 } fp8c_launch;
 
+typedef enum {
+  FP8C_CAST, /* From --stats. */
+  FP8C_VALUE /* From --check-finite. */
+} fp8c_probe_kind;
+
+/* Something that a model watches while it runs. */
+typedef struct {
+  size_t size;
+  fp8c_probe_kind kind;
+  fp8c_entry entry;
+  const fp8c_tensor *value; /* Only its name, type and shape mean anything. */
+  const char *operation, *file;
+  int line, column;
+} fp8c_probe;
+
+/* What a probe has seen. It lies in device memory, and each call adds to it, so zero it to start afresh. */
+typedef struct {
+  uint64_t elements, saturated, flushed; /* A cast's counts. A flushed value became zero. */
+  float amax, inverse_scale;             /* Before scaling; and of the smallest scale. */
+  uint64_t first_nan, first_infinity;    /* A value's first such element, as ~index; 0 if there is none. */
+} fp8c_reading;
+
 typedef struct {
   size_t size;
   fp8c_entry entry;
@@ -85,6 +107,7 @@ typedef struct {
   int gemm_candidate; /* For tuning. If not 0, every GEMM takes this one of cuBLASLt's candidates, counting from 1. */
   void *prepared;     /* Aligned as the workspace is. Prepare writes it, and the other entry points read it. */
   size_t prepared_bytes;
+  fp8c_reading *readings; /* One for each probe, aligned as a tensor is. */
 } fp8c_call;
 
 typedef struct fp8c_model fp8c_model;
@@ -115,6 +138,9 @@ struct fp8c_descriptor {
   /* These add up to at least saved_bytes, for callers that need it as a formula. */
   int saved_term_count;
   const fp8c_extent *saved_terms;
+
+  int probe_count;
+  const fp8c_probe *const *probes; /* In the order in which they run. */
 };
 
 #endif

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 fp8c_status jit_open(Jit *jit, const Header *headers, int header_count) {
   assert(header_count <= MAX_HEADERS);
@@ -43,12 +44,14 @@ fp8c_status jit_compile(const Jit *jit, JitJob *job) {
                            "--no-cache",
                            "--modify-stack-limit=false",
                            "-default-device",
-                           "-Xptxas=-v"};
+                           "-Xptxas=-v",
+                           "-lineinfo"};
+  bool names_lines = strstr(job->source, "#line "); // Only then does the last option apply.
   nvrtcProgram program;
   nvrtcResult result = jit->nvrtcCreateProgram(&program, job->source, job->name, jit->header_count, texts, names);
   if (result != NVRTC_SUCCESS)
     return runtime_fail(FP8C_FAILED, "NVRTC failed: %s", jit->nvrtcGetErrorString(result));
-  result = jit->nvrtcCompileProgram(program, sizeof options / sizeof *options, options);
+  result = jit->nvrtcCompileProgram(program, (int)(sizeof options / sizeof *options) - !names_lines, options);
   size_t log_bytes;
   job->log = fetch(program, jit->nvrtcGetProgramLogSize, jit->nvrtcGetProgramLog, &log_bytes);
   if (result == NVRTC_SUCCESS)

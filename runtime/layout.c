@@ -84,7 +84,7 @@ static fp8c_status measure(const Program *program, const int64_t *dimensions, Re
                           "these dimensions make a tensor of more than 2^48 bytes, or too many near it");
     bool lodged = buffer->space == SPACE_WORKSPACE && buffer->tensor != NO_TENSOR &&
                   bytes <= tensor_bytes(program->descriptor.tensors[buffer->tensor], dimensions);
-    bool gap = backend->checks_workspace && !lodged && buffer->space != SPACE_TENSOR;
+    bool gap = backend->checks_workspace && !lodged && buffer->space != SPACE_TENSOR && buffer->space != SPACE_READINGS;
     regions[i] = (Region){.bytes = (size_t)bytes, .gap = gap ? FP8C_WORKSPACE_ALIGNMENT : 0, .lodged = lodged};
   }
   return FP8C_OK;
@@ -155,6 +155,8 @@ void *layout_address(const Program *program, const WorkspaceLayout *layout, cons
   const Buffer *planned = &program->buffers[buffer];
   if (planned->space == SPACE_TENSOR || layout->regions[buffer].lodged)
     return call->tensors[planned->tensor];
+  if (planned->space == SPACE_READINGS)
+    return call->readings + planned->tensor;
   char *area = planned->space == SPACE_SAVED      ? call->saved
                : planned->space == SPACE_PREPARED ? call->prepared
                                                   : call->workspace;

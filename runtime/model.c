@@ -7,6 +7,7 @@
 #include "runtime/backend.h"
 #include "runtime/error.h"
 #include "runtime/poison.h"
+#include "runtime/ranges.h"
 #include "runtime/tuning.h"
 
 enum { MOST_FALLBACK_BLOCKS = 1 << 16 };
@@ -15,6 +16,7 @@ struct fp8c_model {
   const Program *program;
   void *state;
   atomic_uint_least64_t fallback_gemms;
+  Ranges ranges;
   AddressSet prepared; // The areas that prepare has filled. A call cannot look inside one without synchronising.
 };
 
@@ -33,6 +35,8 @@ fp8c_status runtime_open(const fp8c_descriptor *descriptor, int device, fp8c_mod
   address_set_start(&(*model)->prepared);
   const Program *program = (*model)->program = (const Program *)descriptor;
   fp8c_status status = program->backend->open(program, device, &(*model)->state);
+  if (!status && program->marks_ranges)
+    status = ranges_open(&(*model)->ranges);
   if (status) {
     runtime_close(*model);
     *model = NULL;
@@ -209,9 +213,14 @@ static fp8c_status run_launches(const Run *run) {
   RETURN_IF_FAILED(backend->enter(run->model->state));
   bool checks = backend->checks_workspace && !run->call->before_launch;
   fp8c_status status = FP8C_OK;
+  range_start(&run->model->ranges, program->descriptor.graph_name);
   for (int i = 0; i < program->launch_count && !status; i++)
-    if (program->launches[i].entry == run->call->entry && observer_allows(run, &program->launches[i]))
+    if (program->launches[i].entry == run->call->entry && observer_allows(run, &program->launches[i])) {
+      range_start(&run->model->ranges, program->launches[i].name);
       status = checks ? run_checked_launch(run, i) : run_launch(run, &program->launches[i]);
+      range_end(&run->model->ranges);
+    }
+  range_end(&run->model->ranges);
   backend->leave(run->model->state);
   return status;
 }

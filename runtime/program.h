@@ -20,6 +20,7 @@ typedef enum {
   SPACE_TENSOR,
   SPACE_SAVED,
   SPACE_PREPARED,
+  SPACE_READINGS, // From the one that `tensor` numbers.
   // The rest make up the workspace, from the bottom up.
   SPACE_ACCUMULATOR, // Starts each call at zero.
   SPACE_UNSHARED,
@@ -105,6 +106,7 @@ typedef struct {
   const Tuning *tunings;         // NULL, or ends with a NULL key.
   const int *stacking;           // The buffers that share memory, from the bottom up; then NO_BUFFER.
   int clear_kernel, gemm_kernel; // -1 if the model needs none.
+  bool marks_ranges;
 } Program;
 
 extern const struct Backend fp8c_cuda_backend, fp8c_host_backend;

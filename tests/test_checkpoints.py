@@ -111,7 +111,7 @@ def test_quantize_writes_a_whole_checkpoint(folder):
     assert (made / "tokenizer.json").read_text() == "words"
     config = json.loads((made / "config.json").read_text())
     assert repr(config["dropout"]) == "0.0"
-    assert config["quantization_config"]["ignore"] == ["embed", "lm_head"]
+    assert config["quantization_config"]["ignore"][:2] == ["embed", "lm_head"]
     weight_map = json.loads((made / INDEX[5:]).read_text())["weight_map"]
     stored = {name: tensors.load(made / shard)[name] for name, shard in weight_map.items()}
     assert len(stored) == 7
@@ -134,12 +134,26 @@ def test_the_filter(flags, chosen, folder):
     assert {name.removesuffix(".weight_scale") for name in names if name.endswith("_scale")} == chosen
 
 
+def test_quantize_takes_pythons_json_and_a_linked_folder(folder):
+    (folder / "wide/config.json").write_text('{"limits": [NaN, -Infinity]}')
+    (folder / "empty").mkdir()
+    (folder / "link").symlink_to("empty")
+    fp8c("quantize", "wide", "-o", "link", cwd=folder)
+    assert json.loads((folder / "empty/config.json").read_text())["limits"][1] == -np.inf
+
+
 def test_quantize_refuses(folder):
     def quantize(*words, **options):
         return refusal(folder, "quantize", "wide", "-o", "out", *words, **options)
 
     assert "wide already exists" in quantize("-o", "wide")
     assert "must name a folder" in quantize("-o", "one.safetensors", status=2)
+    assert "one shard of several" in refusal(folder, "quantize", FIRST, "-o", "out", status=2)
+    (folder / "empty").mkdir()
+    assert "working folder" in refusal(folder / "empty", "quantize", "../wide", "-o", ".")
+    (folder / "wide/merges.txt").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "merges.txt is a Git LFS pointer" in quantize()
+    (folder / "wide/merges.txt").unlink()
     assert "channel, tensor or block" in quantize("--scales=row", status=2)
     assert "'up' matches no tensor" in quantize("--exclude=up")
     assert "no weight to quantise" in quantize("--exclude=*")

@@ -2,5 +2,6 @@
 #pragma once
 
 #include "blockwise.cuh"
+#include "probes.cuh"
 #include "support.cuh"
 #include "transpose.cuh"

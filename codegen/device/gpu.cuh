@@ -13,7 +13,9 @@ DEVICE unsigned block_count() { return gridDim.x; }
 DEVICE void sync_block() { __syncthreads(); }
 DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
 DEVICE unsigned warp_max(unsigned value) { return __reduce_max_sync(~0U, value); }
-DEVICE unsigned atomic_max(unsigned *target, unsigned value) { return atomicMax(target, value); }
+DEVICE unsigned warp_sum(unsigned value) { return __reduce_add_sync(~0U, value); }
+template <class T> DEVICE T atomic_max(T *target, T value) { return atomicMax(target, value); }
+DEVICE void atomic_add(unsigned long long *target, unsigned long long value) { atomicAdd(target, value); }
 DEVICE void fence() { __threadfence(); }
 DEVICE unsigned permute(unsigned a, unsigned b, unsigned selector) { return __byte_perm(a, b, selector); }
 

@@ -36,8 +36,18 @@ inline unsigned warp_max(unsigned value) {
   return value;
 }
 
-inline unsigned atomic_max(unsigned *target, unsigned value) {
-  unsigned old = *target;
+inline unsigned warp_sum(unsigned value) {
+  const unsigned *values = host_share_with_warp(value);
+  unsigned sum = 0;
+  for (int lane = 0; lane < 32; lane++)
+    sum += values[lane];
+  return sum;
+}
+
+inline void atomic_add(unsigned long long *target, unsigned long long value) { *target += value; }
+
+template <class T> T atomic_max(T *target, T value) {
+  T old = *target;
   *target = value > old ? value : old;
   return old;
 }

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from networks import WIDTH, assert_same, batch, blocks, decibels, gradients, least_decibels
+from networks import WAYS, WIDTH, assert_same, batch, blocks, decibels, gradients, in_fp8, least_decibels
 from torch import nn
 from torch.nn import functional as F
 
@@ -101,6 +101,18 @@ def cycle_through_inductor(x, f):
     return f(a * a.flip(0))
 
 
+def mask_is_overwritten(x, f):
+    mask = x > 9
+    a = f(x).masked_fill(mask, 0)
+    mask |= x > 0
+    return a, f(x)
+
+
+def strides_are_kept(x, f):
+    x = x.transpose(0, 1)
+    return (x + f(x)).transpose(0, 1).view(-1, WIDTH), f(x)[:, :, :8, ...]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -111,6 +123,8 @@ def cycle_through_inductor(x, f):
         autocast_in_between,
         no_grad_in_between,
         cycle_through_inductor,
+        mask_is_overwritten,
+        strides_are_kept,
     ],
 )
 def test_effects_keep_their_order(function):
@@ -130,6 +144,50 @@ def test_an_input_may_change_before_backward():
     layer, x = nn.Linear(WIDTH, WIDTH), batch().requires_grad_()
     got, wanted = (torch.autograd.grad(each(x, layer), [x, layer.weight], x) for each in (compiled(function), function))
     assert least_decibels(got, wanted) > 100
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_input_that_changes_outside_the_graph_is_refused(way):
+    fast = in_fp8(nn.Linear(WIDTH, WIDTH), way, "none")
+    fast = torch.compile(fast) if way == "convert" else fast
+    h = batch().requires_grad_() * 1
+    with torch.autocast("cpu", torch.bfloat16):
+        h += fast(h)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        h.sum().backward()
+
+
+def test_second_derivatives_are_refused():
+    x = batch().requires_grad_()
+    with pytest.raises(RuntimeError, match="no second derivatives"):
+        torch.autograd.grad((fp8c.Linear(WIDTH, WIDTH)(x) + x * x).sum(), x, create_graph=True)
+
+
+def test_a_number_outside_the_regions_may_change():
+    layer = nn.Linear(WIDTH, WIDTH)
+    fast = compiled(lambda x, factor: layer(x).flip(0) * factor, dynamic=True)
+    for factor in 0.5, 1.5, 2.5:
+        assert decibels(fast(batch(), factor), layer(batch()).flip(0) * factor) > 100
+    assert len(fp8c.report().taken) == 1
+
+
+def test_every_weights_histories_are_saved_and_checked():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.matrix = nn.Embedding(WIDTH, WIDTH), nn.Parameter(torch.randn(WIDTH, WIDTH))
+
+        def forward(self, x):
+            return F.linear(F.linear(x, self.matrix), self.table.weight)
+
+    net = Net()
+    gradients(compiled(net, "delayed"), batch())
+    stored = fp8c.state_dict(net)
+    assert stored["matrix.amax"][0] > 0 and stored["table.amax"][0] > 0
+    with pytest.raises(KeyError, match="no state table.typo"):
+        fp8c.load_state_dict(Net(), {"table.typo": stored["table.amax"]})
+    with pytest.raises(ValueError, match="must be torch.float32"):
+        fp8c.load_state_dict(Net(), {"table.amax": stored["table.amax"].bfloat16()})
 
 
 def test_a_changed_eps_is_seen():

@@ -97,6 +97,19 @@ def test_blockwise_is_as_close_as_rowwise(way, device):
     assert_as_close_as_torchao(model, wide, [ids], "rowwise")
 
 
+def test_llama_with_checkpointing_and_a_filter():
+    model, ids = llama(), torch.randint(WORDS, (4, 32))
+    model.gradient_checkpointing_enable()
+    fast = torch.compile(model, backend="fp8c", options={"filter": lambda name, _: name != "lm_head"})
+    with pytest.warns(UserWarning, match="Dynamo skipped checkpointed code"):
+        step(fast, ids)
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    with torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True):
+        step(fast, ids)
+    assert fp8c.report(model).wide_modules == ["lm_head"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("way", WAYS)

@@ -49,6 +49,16 @@ def test_transformers_and_fp8c_read_a_sharded_llama(scales, device, tmp_path):
         assert 20 < decibels(load(tmp_path / "fp8")(ids).logits, wide) < 45
 
 
+@torch.no_grad()
+def test_a_tied_head_of_another_name_stays_wide(tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
+    model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=64, **sizes)).eval()
+    model.save_pretrained(tmp_path / "wide")
+    harness.fp8c("quantize", "wide", "-o", "fp8", cwd=tmp_path)
+    ids = torch.randint(64, (2, 21))
+    assert decibels(model.from_pretrained(tmp_path / "fp8")(ids).logits, model(ids).logits) > 20
+
+
 @pytest.mark.slow
 @each_granularity
 def test_pretrained_perplexity(scales, tmp_path):

@@ -79,6 +79,7 @@ class Call(ctypes.Structure):
         ("gemm_candidate", c_int),
         ("prepared", c_void_p),
         ("prepared_bytes", c_size_t),
+        ("readings", c_void_p),
     )
 
 

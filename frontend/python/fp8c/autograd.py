@@ -24,15 +24,17 @@ class _Step(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError("fp8c has no second derivatives, so its backward cannot take create_graph=True")
         library: Library = ctx.library
         saved, *inputs = ctx.saved_tensors
         given = {f"{port.name}.grad": gradient for port, gradient in zip(library.outputs, gradients, strict=True)}
         wanted = [given[port.name].contiguous() for port in library.output_gradients]
         results = operators.backward(library.path, ctx.dimensions, saved, inputs, ctx.state, wanted)
         found = {port.name: result for port, result in zip(library.input_gradients, results, strict=True)}
-        return None, None, None, *(found.get(f"{port.name}.grad") for port in library.inputs)
+        pairs = [(found.get(f"{port.name}.grad"), x) for port, x in zip(library.inputs, inputs, strict=True)]
+        return None, None, None, *(None if gradient is None else gradient.view_as(x) for gradient, x in pairs)
 
 
 def _differentiated(names: Sequence[str], inputs: Sequence[Tensor]) -> list[str]:
@@ -42,10 +44,17 @@ def _differentiated(names: Sequence[str], inputs: Sequence[Tensor]) -> list[str]
 
 
 @one_node
-def run_library(path: str, inputs: Sequence[Tensor], state: Mapping[str, Tensor]) -> list[Tensor]:
+def run_library(
+    path: str, inputs: Sequence[Tensor], state: Mapping[str, Tensor], flattens: bool = False
+) -> list[Tensor]:
+    """With `flattens`, an input's leading axes count as one.
+
+    Backward still keeps the input itself: under Inductor, a view would not tell that it had been overwritten.
+    """
     library = open_library(path)
     used_state = [state[port.name] for port in library.state]
-    dimensions = bind(library, library.inputs + library.state, [*inputs, *used_state])
+    shaped = [tensor.flatten(0, -2) if flattens and tensor.dim() > 2 else tensor for tensor in inputs]
+    dimensions = bind(library, library.inputs + library.state, [*shaped, *used_state])
     inputs = [tensor.contiguous() for tensor in inputs]
     differentiated = _differentiated([port.name for port in library.inputs], inputs)
     if not differentiated:
@@ -65,11 +74,15 @@ def build_for(program: Program, device: torch.device, differentiated: Sequence[s
 
 @one_node
 def run_program(
-    fields: tuple[Any, ...], inputs: Sequence[Tensor], state: Mapping[str, Tensor], trains: bool = True
+    fields: tuple[Any, ...],
+    inputs: Sequence[Tensor],
+    state: Mapping[str, Tensor],
+    trains: bool = True,
+    flattens: bool = False,
 ) -> list[Tensor]:
     """`fields` is a Program as a plain tuple, which an FX graph can hold."""
     program = Program(*fields)
     device = [*inputs, *state.values()][0].device
     differentiated = _differentiated(program.inputs, inputs)
     path = build_for(program, device, differentiated, bool(state)) if trains else build(program, device)
-    return run_library(path, inputs, state)
+    return run_library(path, inputs, state, flattens)

@@ -13,10 +13,9 @@ from fp8c.autograd import run_program
 from fp8c.compiler import Program
 from fp8c.library import WIDE_TYPE_NAMES
 from fp8c.recipes import Choices, Filter
-from fp8c.state import Stateful, fresh
+from fp8c.state import HISTORIES, HISTORY_LENGTH, Stateful, fresh
 from fp8c.tracing import one_node
 
-HISTORIES, HISTORY_LENGTH = ("input_amax", "amax", "grad_amax"), 16
 Model = TypeVar("Model", bound=nn.Module)
 
 
@@ -42,7 +41,7 @@ def _computed_type(tensors: Mapping[str, Tensor]) -> torch.dtype:
 
 
 @one_node
-def linear(
+def converted_linear(
     flags: tuple[str, ...],
     x: Tensor,
     weight: Tensor,
@@ -59,9 +58,9 @@ def linear(
     computed_in = WIDE_TYPE_NAMES[_computed_type(tensors)]
     types = tuple(WIDE_TYPE_NAMES[tensor.dtype] for tensor in tensors.values())
     program = _program(flags, types, computed_in, features, outputs, transposed)
-    tensors["input"] = x.unsqueeze(0).flatten(0, -2)
+    tensors["input"] = x if x.dim() > 1 else x.unsqueeze(0)
     named_state = {f"weight.{name}": history for name, history in state.items()}
-    (y,) = run_program(tuple(program), list(tensors.values()), named_state)
+    (y,) = run_program(tuple(program), list(tensors.values()), named_state, flattens=True)
     return y.view(*x.shape[:-1], outputs)
 
 
@@ -84,7 +83,7 @@ class Converted(Stateful):
         if not isinstance(input, Tensor):
             raise TypeError(f"input must be a tensor, not {type(input).__name__}")
         state = self.state_on(self.weight.device)
-        return linear(self._fp8c_flags, input, self.weight, self.bias, state, self._transposed)
+        return converted_linear(self._fp8c_flags, input, self.weight, self.bias, state, self._transposed)
 
 
 class Linear(Converted, nn.Linear):

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fp8c.tracing import untraced
 
 State = dict[str, Tensor]
+HISTORIES, HISTORY_LENGTH = ("input_amax", "amax", "grad_amax"), 16
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module)\.")
 
 
@@ -83,12 +84,19 @@ def named_holders(model: nn.Module) -> dict[str, tuple[nn.Module, Stateful | Ten
     """By the prefix of its keys, each module that could have state, and what would hold that."""
     holders: dict[str, tuple[nn.Module, Stateful | Tensor]] = {}
     for prefix, module in _named_modules(model, ""):
-        weight = module._parameters.get("weight")
         if isinstance(module, Stateful):
             holders[prefix] = module, module
-        elif weight is not None and weight.dim() == 2 and not isinstance(module, nn.Embedding):
-            holders[prefix] = module, weight
-    return holders
+            continue
+        for name, weight in module._parameters.items():
+            if weight is not None and weight.dim() == 2:
+                holders[prefix if name == "weight" else f"{prefix}{name}."] = module, weight
+    # An embedding that is tied to a head leaves their state to the head.
+    heads = {id(holder) for module, holder in holders.values() if not isinstance(module, nn.Embedding)}
+    return {
+        prefix: (module, holder)
+        for prefix, (module, holder) in holders.items()
+        if not (isinstance(module, nn.Embedding) and id(holder) in heads)
+    }
 
 
 def state_dict(model: nn.Module) -> State:
@@ -100,8 +108,8 @@ def state_dict(model: nn.Module) -> State:
     }
 
 
-def _check_fits(key: str, stored: Tensor, present: Tensor | None) -> None:
-    if present is not None and (stored.shape, stored.dtype) != (present.shape, present.dtype):
+def _check_fits(key: str, stored: Tensor, present: Tensor) -> None:
+    if (stored.shape, stored.dtype) != (present.shape, present.dtype):
         raise ValueError(
             f"{key} must be {present.dtype} {list(present.shape)}, not {stored.dtype} {list(stored.shape)}"
         )
@@ -121,9 +129,11 @@ def load_state_dict(model: nn.Module, stored: Mapping[str, Tensor]) -> None:
         name = key.rpartition(".")[2]
         holder, name = keys.setdefault(key, (holders.get(key.removesuffix(name)), name))  # type: ignore[arg-type]
         # A weight gets its state from the back end only when it first runs.
-        if not isinstance(holder, Tensor) and name not in getattr(holder, "fp8c_state", {}):
+        may_come = isinstance(holder, Tensor) and re.sub(r"_\d+$", "", name) in HISTORIES
+        state = getattr(holder, "fp8c_state", {})
+        if not may_come and name not in state:
             raise KeyError(f"this model has no state {key}; was it saved with another model or recipe?")
-        _check_fits(key, tensor, getattr(holder, "fp8c_state", {}).get(name))
+        _check_fits(key, tensor, state.get(name, torch.empty(HISTORY_LENGTH, dtype=torch.float32)))
     for key, (holder, name) in keys.items():
         state = state_of_weight(holder) if isinstance(holder, Tensor) else holder.fp8c_state
         if name in state and not state[name].is_meta:

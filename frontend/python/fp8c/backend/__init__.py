@@ -39,6 +39,16 @@ def _history_of(weight: Tensor, history: History) -> Tensor:
     return state[history.name]
 
 
+def _warn_of_skipped_checkpoints() -> None:
+    """No back end hears of a frame that Dynamo gives up on, but its reasons are counted."""
+    if any("Unsafe side effect" in reason for reason in torch._dynamo.utils.counters["unimplemented"]):
+        warnings.warn(
+            "Dynamo skipped checkpointed code that has side effects, so its linears are not in FP8; set "
+            "torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True, or use fp8c.convert",
+            stacklevel=1,
+        )
+
+
 def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     settings = (torch._inductor.list_mode_options(mode) if mode else {}) | {
         name.replace("-", "_"): value for name, value in options.items()
@@ -77,6 +87,7 @@ class Backend:
         ]
         compiled: Any = compile_fx(module, [*example_inputs, *examples], config_patches=settings)
         GRAPHS.append(rewriting.report)
+        _warn_of_skipped_checkpoints()
         for name, reason in rewriting.report.left_linears.items():
             if reason != FILTERED:
                 warnings.warn(f"fp8c left the linear {name} out of FP8: {reason}", stacklevel=1)

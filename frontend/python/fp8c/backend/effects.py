@@ -9,7 +9,12 @@ from torch.fx import Node
 
 from fp8c.backend.translate import example, op_name
 
-_IN_PLACE_OPERATORS = {"setitem", *(f"i{name}" for name in dir(operator) if hasattr(operator, f"__i{name}__"))}
+_IN_PLACE_OPERATORS = {
+    "setitem",
+    "iand",
+    "ior",
+    *(f"i{name}" for name in dir(operator) if hasattr(operator, f"i{name}")),
+}
 _KNOWN_MODULES = "torch", "_operator", "builtins", "math"
 
 

@@ -7,6 +7,7 @@ paths from them to further linears. It ends at a residual add, so a transformer'
 from collections.abc import Iterator, Mapping
 
 import torch
+from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
 from fp8c.backend.effects import is_barrier
@@ -50,11 +51,12 @@ class Region:
         return next((node for node in self.inputs if same_sizes(example(node).shape[:-1], tokens)), None)
 
     def _can_return(self, output: Node) -> bool:
-        """A result is fresh memory, so it must not stand for a view of something else."""
+        """A result is fresh memory, so it must not stand for a view of something else, or have other strides."""
         origin = self.origin(output)
         if origin not in self.members or self.translations[origin].kind == Kind.SLICES:
             return False
-        return bool(example(output).dim() == 2 or self.with_tokens_of(output))
+        shaped = example(output).dim() == 2 or self.with_tokens_of(output)
+        return bool(shaped and is_contiguous_or_false(example(output)))
 
     def is_replaceable(self) -> bool:
         waiting = set(self.early_users())

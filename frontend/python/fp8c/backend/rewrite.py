@@ -20,6 +20,7 @@ from fp8c.library import Port, open_library
 from fp8c.recipes import Choices, Filter
 
 FILTERED = "the filter left it out"
+MODULES_WITH_LINEARS = "multi_head_attention_forward", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"
 
 
 @dataclasses.dataclass
@@ -42,7 +43,8 @@ class History(NamedTuple):
 def _linear_name(node: Node) -> str:
     """The path of the module that calls it, from a source such as L['self']._modules['mlp'].up."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    words = re.findall(r"\w+", paths[-1]) if paths else []
+    # A decorator around forward, or PyTorch's wrapper for its own modules, knows the module by one of these names.
+    words = re.findall(r"\w+", re.sub(r"L\['args'\]\[0\]|L\['fn'\]", "", paths[-1])) if paths else []
     hidden = "L", "G", "getattr", "self", "_modules", "_orig_mod", "_checkpoint_wrapped_module"
     return ".".join(word for word in words if word not in hidden) or node.name
 
@@ -101,13 +103,12 @@ class GraphRewriter:
         # Backward reads the inputs again, where eager PyTorch might have kept something else.
         protects = any(node > last and may_mutate(node) for node in graph.nodes)
         with graph.inserting_before(last.next):
-            arguments = []
-            for node in region.inputs:
-                is_matrix = example(node).dim() >= 2
-                argument = graph.call_method("flatten", (node, 0, -2)) if is_matrix else node
-                arguments.append(graph.call_method("clone", (argument,)) if is_matrix and protects else argument)
+            arguments = [
+                graph.call_method("clone", (node,)) if protects and example(node).dim() >= 2 else node
+                for node in region.inputs
+            ]
             call = graph.call_function(
-                run_program, (tuple(source.program), [*arguments, *source.weights.values()], state)
+                run_program, (tuple(source.program), [*arguments, *source.weights.values()], state), {"flattens": True}
             )
             results = {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(source.results)}
             return {
@@ -116,6 +117,8 @@ class GraphRewriter:
             }
 
     def _replace(self, region: Region) -> None:
+        for step in region.steps:
+            step.guard()
         source = write_source(region, self.rewriting.choices, self.inputs.__contains__)
         early_users = region.early_users()
         self._record(region, source)
@@ -157,7 +160,7 @@ class GraphRewriter:
 
     def _note_left(self, node: Node, reason: str) -> None:
         report, name = self.rewriting.report, op_name(node)
-        if name in LINEARS:
+        if name in (*LINEARS, *MODULES_WITH_LINEARS):
             report.left_linears[_linear_name(node)] = reason
         elif isinstance(example(node), torch.Tensor):
             report.left_ops[name, reason] += 1

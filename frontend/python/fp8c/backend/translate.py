@@ -67,6 +67,7 @@ class Translation:
     operands: list[Node] = dataclasses.field(default_factory=list)
     kind: Kind = Kind.COMPUTES
     weight: Node | None = None  # Of a linear. It is {w} in the template.
+    symbols: list[torch.SymFloat] = dataclasses.field(default_factory=list)
 
     @property
     def result(self) -> torch.Tensor:
@@ -85,10 +86,16 @@ class Translation:
     def number(self, value: Any) -> str:
         value = example(value) if isinstance(value, Node) else value
         _require(isinstance(value, int | float | torch.SymFloat), "an argument changes from call to call")
-        try:
-            return f"({number!r})" if (number := float(guard_scalar(value))) < 0 else repr(number)
-        except RuntimeError:
-            raise Untranslatable("an argument depends on the data") from None
+        if isinstance(value, torch.SymFloat):
+            self.symbols.append(value)
+            value = value.node.hint
+        _require(value is not None, "an argument depends on the data")
+        return f"({float(value)!r})" if value < 0 else repr(float(value))
+
+    def guard(self) -> None:
+        """Only once it is in a region, since each new value of these numbers then compiles again."""
+        for symbol in self.symbols:
+            guard_scalar(symbol)
 
     def elementwise(self, value: Any) -> str:
         if not isinstance(value, Node) or not isinstance(example(value), torch.Tensor):
@@ -215,8 +222,9 @@ def _getitem(t: Translation, input: Node, index: Any) -> str:
         _require(plain and x.dim() and same_sizes(x.shape[:-1], t.result.shape[:-1]), "it selects tokens")
         if x.shape[-1] == width:
             return _conversion(t, input)
-        _require(not isinstance(parts[-1].start, Node), "an argument changes from call to call")
-        start = slice(parts[-1].start, None).indices(int(x.shape[-1]))[0]
+        first = [part for part in parts if part is not ...][-1].start
+        _require(not isinstance(first, Node), "an argument changes from call to call")
+        start = slice(first, None).indices(int(x.shape[-1]))[0]
         t.operand(input)
     t.kind = Kind.SLICES
     return f"slice({{0}}, -1, {start}, {start + width})"

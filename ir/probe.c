@@ -1,0 +1,51 @@
+#include "ir/probe.h"
+
+#include <math.h>
+
+bool node_is_fp8_cast(const Node *node) { return node->op == OP_CAST && dtype_is_fp8(node->dtype); }
+
+int node_clamped_operand(const Node *node) {
+  if (node->op != OP_MINIMUM && node->op != OP_MAXIMUM)
+    return -1;
+  return node_is_literal(node->operands[1]) ? 0 : node_is_literal(node->operands[0]) ? 1 : -1;
+}
+
+static bool is_scale_of(const Node *scale, const Node *product) {
+  return scale->blockwise || !scale->shape.rank || !dim_equal(node_elements(scale), node_elements(product));
+}
+
+int node_scaled_operand(const Node *node) {
+  if ((node->op == OP_MUL || node->op == OP_DIV) && is_scale_of(node->operands[1], node))
+    return 0;
+  return node->op == OP_MUL && is_scale_of(node->operands[0], node) ? 1 : -1;
+}
+
+bool node_can_make_non_finite(const Node *node) {
+  if (node->dtype == DTYPE_BOOL || node_is_literal(node))
+    return false;
+  for (int i = 0; i < node->operand_count; i++)
+    if (node->operands[i]->op == OP_LITERAL && isnan(node->operands[i]->attributes.literal))
+      return true;
+  if (node->op == OP_CAST)
+    return !dtype_holds(node->dtype, node->operands[0]->dtype) &&
+           !(node_is_fp8_cast(node) && node->attributes.saturate);
+  return node_class(node) == CLASS_MAP ? !(ops[node->op].flags & EXACT)
+                                       : node->op == OP_SUM || node_class(node) == CLASS_MATRIX;
+}
+
+static bool absorbs_infinity(const Node *node) {
+  static const bool absorbs[OP_COUNT] = {[OP_EXP] = true, [OP_SIGMOID] = true, [OP_TANH] = true,
+                                         [OP_ERF] = true, [OP_MINIMUM] = true, [OP_MAXIMUM] = true};
+  return absorbs[node->op] || !dtype_is_wide(node->dtype) || node_class(node) == CLASS_MATRIX;
+}
+
+bool *graph_find_meant_infinities(const Graph *graph) {
+  bool *meant = NEW_ARRAY(graph->arena, bool, graph->nodes.count);
+  EACH (item, graph->nodes) {
+    const Node *node = *item;
+    meant[node->id] = node->op == OP_LITERAL && isinf(node->attributes.literal);
+    for (int i = 0; i < node->operand_count && !absorbs_infinity(node); i++)
+      meant[node->id] |= meant[node->operands[i]->id];
+  }
+  return meant;
+}
