@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "codegen/device_library.h"
+#include "ir/remark.h"
 #include "runtime/jit.h"
 
 enum { MOST_WORKERS = 16 };
@@ -84,6 +85,10 @@ bool cubins_compile(const Plan *plan, const Targets *targets, bool wants_ptx, Co
                                logged_number(job->log, " registers"),
                                logged_number(job->log, " bytes spill stores")};
     PUSH(arena, *results, compiled);
+    if (compiled.spilled_bytes)
+      remark(plan->graph, (Remark){REMARK_NOTE, "codegen", .where = compiled.kernel->where},
+             "on sm_%d, each thread of %s spills %d bytes of registers", compiled.architecture, compiled.kernel->name,
+             compiled.spilled_bytes);
     jit_release(job);
   }
   char *error = atomic_load(&queue.first_error);

@@ -47,7 +47,7 @@ static void start_accumulators(Planner *planner) {
 
 static void plan_entry(Planner *planner, fp8c_entry entry) {
   planner->entry = entry;
-  planner->previous_kernel = NULL;
+  planner->previous_kernel = planner->step = NULL;
   bool checks = planner->plan->instruments.check_finite;
   if (checks)
     planner_scan_inputs(planner);
@@ -55,6 +55,7 @@ static void plan_entry(Planner *planner, fp8c_entry entry) {
   EACH (step, planner->schedule->steps) {
     if (entry_of(planner, *step) != entry)
       continue;
+    planner->step = *step;
     if ((*step)->is_gemm)
       planner_add_gemm(planner, &(*step)->gemm);
     else

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
   const char *name, *source;
   int threads;
+  Position where; // Of its first use.
 } PlannedKernel;
 
 typedef LIST(Product) Traffic;
@@ -20,6 +21,7 @@ typedef LIST(Product) Traffic;
 typedef struct {
   fp8c_entry entry;
   LaunchKind kind;
+  const Step *step; // NULL for what comes before an entry's first step.
   const char *name, *description;
   int kernel;
   Product blocks;
@@ -51,5 +53,7 @@ void plan_memory(Plan *plan, bool reuse);
 // A sum of extents that is never less than the bytes of the saved values.
 Traffic plan_saved_bound(const Plan *plan);
 
+// For a typical batch.
+double size_estimate(Size size);
 const char *launch_kind_name(LaunchKind kind);
 const char *traffic_text(const Graph *graph, Traffic traffic);

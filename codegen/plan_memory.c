@@ -6,6 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ir/remark.h"
+
 enum { MOST_HOSTS_TRIED = 16, ALIGNMENT_AND_GAP = 2 * FP8C_WORKSPACE_ALIGNMENT };
 
 typedef struct Box {
@@ -17,7 +19,7 @@ typedef struct Box {
 
 typedef LIST(Box *) Boxes;
 
-static double estimate(Size size) {
+double size_estimate(Size size) {
   double value = dim_estimate((Dim){size.extent.factor, size.extent.powers});
   value = ceil(value / (double)MAX(size.divisor, 1)) * (double)MAX(size.multiple, 1);
   return size.most ? MIN(value, (double)size.most) : value;
@@ -119,6 +121,18 @@ static void pack(const Plan *plan, Arena *arena, Boxes boxes) {
   sort(boxes, lowest_first);
 }
 
+static void remark_on_sharing(const Graph *graph, Boxes packed) {
+  double apart = 0, together = 0;
+  EACH (box, packed) {
+    apart += (*box)->bytes;
+    together = isfinite((*box)->offset) ? MAX(together, (*box)->offset + (*box)->bytes) : together;
+  }
+  if (together < apart)
+    remark(graph, (Remark){REMARK_APPLIED, .pass = "reuse-buffers"},
+           "%d buffers of %.1f MB in all need %.1f MB of workspace, for a typical batch", packed.count, apart / 1e6,
+           together / 1e6);
+}
+
 void plan_memory(Plan *plan, bool reuse) {
   Arena scratch = arena_scratch(plan->graph->arena);
   Box *box = NEW_ARRAY(&scratch, Box, plan->buffers.count);
@@ -130,7 +144,8 @@ void plan_memory(Plan *plan, bool reuse) {
       buffer->space = launches[buffer->first_launch].entry == FP8C_PREPARE ? SPACE_PREPARED : SPACE_SAVED;
     if (buffer->space == SPACE_WORKSPACE && !reuse)
       buffer->space = SPACE_UNSHARED;
-    *box = (Box){.buffer = buffer, .bytes = estimate(buffer->rows) * estimate(buffer->pitch) * buffer->element_bytes};
+    *box = (Box){.buffer = buffer,
+                 .bytes = size_estimate(buffer->rows) * size_estimate(buffer->pitch) * buffer->element_bytes};
     if (buffer->space == SPACE_WORKSPACE || buffer->space == SPACE_GEMM)
       PUSH(&scratch, temporaries, box);
     else if (planned->is_result && buffer->first_launch != NO_LAUNCH)
@@ -139,6 +154,8 @@ void plan_memory(Plan *plan, bool reuse) {
   }
   lodge_in_results(plan, &scratch, temporaries, results);
   pack(plan, &scratch, temporaries);
+  if (reuse)
+    remark_on_sharing(plan->graph, temporaries);
   EACH (placed, temporaries)
     PUSH(plan->graph->arena, plan->stacking, (int)((PlannedBuffer *)(*placed)->buffer - plan->buffers.items));
   arena_release(&scratch);
@@ -153,7 +170,7 @@ typedef struct {
 static Monomial part_of(Size size, bool slack) {
   double multiple = (double)MAX(size.multiple, 1), divisor = (double)MAX(size.divisor, 1);
   if (!size.extent.powers)
-    return (Monomial){slack ? 0 : estimate(size), 0};
+    return (Monomial){slack ? 0 : size_estimate(size), 0};
   return slack ? (Monomial){multiple - multiple / divisor, 0}
                : (Monomial){(double)size.extent.factor * multiple / divisor, size.extent.powers};
 }

@@ -61,13 +61,15 @@ int planner_add_kernel(Planner *planner, const char *name, int threads, const ch
   const char *source =
       arena_format(planner->arena, "// %s\n#include \"fp8c.cuh\"\nnamespace fp8c {\n\n%s\n} // namespace fp8c\n",
                    comment, definition);
-  PUSH(planner->arena, planner->plan->kernels, (PlannedKernel){name, source, threads});
+  Position where = planner->step ? planner->step->members.items[0]->where : (Position){0};
+  PUSH(planner->arena, planner->plan->kernels, (PlannedKernel){name, source, threads, where});
   return planner->plan->kernels.count - 1;
 }
 
 void planner_add_launch(Planner *planner, PlannedLaunch launch) {
   assert(launch.buffers.count + launch.sizes.count <= MAX_KERNEL_ARGUMENTS);
   launch.entry = planner->entry;
+  launch.step = planner->step;
   PUSH(planner->arena, planner->plan->launches, launch);
 }
 

@@ -8,6 +8,7 @@ typedef struct {
   const Schedule *schedule;
   Arena *arena;
   fp8c_entry entry;
+  const Step *step;
   // By node id.
   const char **names;
   bool *running, *needs_value, *has_clean_padding, *counted, *meant_infinities;

@@ -1,6 +1,7 @@
 // fp8c bench
 #include "codegen/file.h"
 #include "frontend/commands.h"
+#include "frontend/report.h"
 #include "frontend/rig.h"
 
 static void print_row(Text *report, const fp8c_launch *launch, double seconds, double bandwidth) {
@@ -13,26 +14,28 @@ static void print_row(Text *report, const fp8c_launch *launch, double seconds, d
 }
 
 static bool report_launches(Rig *rig, const Options *options) {
-  (void)options;
   LoadedModel *loaded = rig->loaded;
-  double bandwidth, seconds;
+  double bandwidth, *seconds = NEW_ARRAY(loaded->context->arena, double, rig->launches.count);
   if (!stopwatch_bandwidth(loaded, &bandwidth))
     return false;
-  Text report = rig->title;
-  text_print(&report, "; a streaming copy moves %.0f GB/s\n%10s %10s %10s %9s  launch\n", 1e-9 * bandwidth, "us", "MB",
-             "floor us", "of floor");
+  Text report = text_new(loaded->context->arena);
+  text_print(&report, "%s; a streaming copy moves %.0f GB/s\n%10s %10s %10s %9s  launch\n", rig->title.data,
+             1e-9 * bandwidth, "us", "MB", "floor us", "of floor");
   fp8c_launch whole = {.kind = "the whole", .name = "call"};
   for (int i = 0; i < rig->launches.count; i++) {
-    if (!rig_time(rig, i, &seconds))
+    if (!rig_time(rig, i, &seconds[i]))
       return false;
-    print_row(&report, &rig->launches.items[i], seconds, bandwidth);
+    print_row(&report, &rig->launches.items[i], seconds[i], bandwidth);
     whole.bytes_read += rig->launches.items[i].bytes_read;
     whole.bytes_written += rig->launches.items[i].bytes_written;
   }
   print_row(&report, &whole, rig->whole_seconds, bandwidth);
   if (loaded->descriptor->fallback_gemms(loaded->model))
     text_print(&report, "cuBLASLt refused a GEMM, so a much slower kernel ran it.\n");
-  return file_write(loaded->context, "-", report.data, report.length);
+  return file_write(loaded->context, "-", report.data, report.length) &&
+         (!options->report ||
+          report_add_times(loaded->context, options->report,
+                           &(Times){rig->title.data, rig->launches.items, seconds, rig->launches.count, bandwidth}));
 }
 
 bool command_bench(Context *context, const Options *options) { return rig_use(context, options, report_launches); }

@@ -9,3 +9,5 @@ bool command_eval(Context *context, const Options *options);
 bool command_bench(Context *context, const Options *options);
 bool command_tune(Context *context, const Options *options);
 bool command_quantize(Context *context, const Options *options);
+bool command_compare(Context *context, const Options *options);
+bool command_check_rules(Context *context, const Options *options);

@@ -6,7 +6,11 @@
 #include "codegen/link.h"
 #include "frontend/commands.h"
 #include "frontend/load.h"
+#include "frontend/report.h"
 #include "frontend/tuning_file.h"
+#include "ir/print.h"
+#include "ir/remark.h"
+#include "passes/explain.h"
 
 typedef enum { STAGE_IR, STAGE_PLAN, STAGE_CUDA, STAGE_PTX, STAGE_C, STAGE_LIBRARY } Stage;
 
@@ -17,8 +21,11 @@ typedef struct {
   Targets targets;
   const char *stem; // The output's path without ".so".
   const char *prefix;
-  const Schedule *schedule;
+  Schedule *schedule;
   Plan *plan;
+  CompiledKernels kernels;
+  Text dumps;
+  Report report;
 } Job;
 
 static bool choose_stage(Job *job) {
@@ -62,18 +69,37 @@ static void note_missing_block_modes(const Pipeline *pipeline) {
         stderr);
 }
 
+static void after_pass(void *state, const Pipeline *pipeline, int pass, bool was_off) {
+  Job *job = state;
+  Graph *graph = pipeline->graph;
+  if (job->options->report)
+    report_add_pass(&job->report, graph, passes[pass].name, was_off);
+  if (!job->options->passes.print_after[pass])
+    return;
+  text_print(&job->dumps, "# After %s%s\n", passes[pass].name, was_off ? " (switched off)" : "");
+  if (pass >= pass_find("place-copies"))
+    schedule_print(&job->dumps, schedule_build(graph, pipeline->fusions));
+  else
+    graph_print(&job->dumps, graph, graph_name_nodes(graph, NULL), NULL);
+}
+
 static bool make_plan(Job *job) {
   Context *context = job->context;
   Pipeline pipeline;
   if (!load_pipeline(context, job->options, &pipeline))
     return false;
   pipeline.target_has_scale_modes = targets_have_scale_modes(&job->targets);
-  Text dumps = text_new(context->arena);
-  bool ok = passes_run(&pipeline, &dumps);
-  if ((dumps.length && !file_write(context, "-", dumps.data, dumps.length)) || !ok)
+  if (job->options->remarks || job->options->report)
+    pipeline.graph->remarks = NEW(context->arena, Remarks);
+  job->dumps = text_new(context->arena);
+  job->report.source = pipeline.source;
+  bool ok = passes_run(&pipeline, after_pass, job);
+  if ((job->dumps.length && !file_write(context, "-", job->dumps.data, job->dumps.length)) || !ok)
     return false;
   note_missing_block_modes(&pipeline);
   job->schedule = schedule_build(pipeline.graph, pipeline.fusions);
+  if (pipeline.graph->remarks)
+    schedule_explain(job->schedule);
   job->plan = plan_build(job->schedule, pipeline.reuse_buffers, job->options->instruments);
   return !job->options->tuning || tuning_file_read(context, job->options->tuning, &job->plan->tunings);
 }
@@ -95,10 +121,12 @@ static bool dump_kernels(const Job *job, const char *folder) {
   return ok;
 }
 
-static bool compile_kernels(const Job *job, CompiledKernels *compiled) {
-  if (!job->targets.cpu && !cubins_compile(job->plan, &job->targets, job->stage == STAGE_PTX, compiled))
+static bool compile_kernels(Job *job) {
+  bool builds = job->stage == STAGE_LIBRARY && (job->options->output || job->options->remarks);
+  bool wanted = !job->targets.cpu && (builds || job->stage == STAGE_PTX || job->options->report);
+  if (wanted && !cubins_compile(job->plan, &job->targets, job->stage == STAGE_PTX, &job->kernels))
     return false;
-  EACH (result, *compiled)
+  EACH (result, job->kernels)
     if (job->options->verbose)
       fprintf(stderr, "%s sm_%d: %d threads, %d registers, %d bytes spilled\n", result->kernel->name,
               result->architecture, result->kernel->threads, result->registers, result->spilled_bytes);
@@ -107,7 +135,6 @@ static bool compile_kernels(const Job *job, CompiledKernels *compiled) {
 
 static bool emit_stage(const Job *job) {
   Text out = text_new(job->context->arena);
-  CompiledKernels compiled = {0};
   if (job->stage == STAGE_IR)
     schedule_print(&out, job->schedule);
   else if (job->stage == STAGE_PLAN)
@@ -117,10 +144,9 @@ static bool emit_stage(const Job *job) {
   else if (job->stage == STAGE_CUDA)
     EACH (kernel, job->plan->kernels)
       text_join(&out, "\n", kernel->source);
-  else if (!compile_kernels(job, &compiled))
-    return false;
-  EACH (ptx, compiled)
-    text_join(&out, "\n", ptx->image.data);
+  else
+    EACH (ptx, job->kernels)
+      text_join(&out, "\n", ptx->image.data);
   return file_write(job->context, job->options->output ? job->options->output : "-", out.data, out.length);
 }
 
@@ -129,12 +155,11 @@ static bool write_library(const Job *job) {
   const char *header_path = arena_format(context->arena, "%s.h", job->stem);
   if (files_are_same(header_path, job->options->model))
     return fail_usage(context, "the header %s would overwrite the model", header_path);
-  CompiledKernels cubins = {0};
   Bytes library;
   Text header = text_new(context->arena);
   emit_header(&header, job->plan, job->prefix);
   Output outputs[2];
-  if (!compile_kernels(job, &cubins) || !link_model(job->plan, &job->targets, cubins, job->prefix, &library) ||
+  if (!link_model(job->plan, &job->targets, job->kernels, job->prefix, &library) ||
       !output_open(context, job->options->output, &outputs[0]))
     return false;
   fwrite(library.data, 1, library.bytes, outputs[0].stream);
@@ -148,12 +173,28 @@ static bool write_library(const Job *job) {
   return outputs_commit(context, outputs, 2);
 }
 
+static bool explain(const Job *job) {
+  const Graph *graph = job->plan->graph;
+  if (!graph->remarks)
+    return true;
+  remarks_sort(graph->remarks);
+  Text remarks = text_new(graph->arena);
+  if (job->options->remarks == REMARKS_TEXT) {
+    remarks_print(&remarks, graph);
+    fputs(remarks.data, stderr);
+  }
+  return (job->options->remarks != REMARKS_JSON || remarks_write_json(graph, "-")) &&
+         (!job->options->report || report_write(&job->report, job->plan, job->kernels,
+                                                targets_text(graph->arena, &job->targets), job->options->report));
+}
+
 bool command_compile(Context *context, const Options *options) {
   Job job = {.context = context, .options = options};
   if (!choose_stage(&job) || !choose_targets(&job))
     return false;
   choose_names(&job);
-  if (!make_plan(&job) || (options->dump_kernels && !dump_kernels(&job, options->dump_kernels)))
+  if (!make_plan(&job) || (options->dump_kernels && !dump_kernels(&job, options->dump_kernels)) ||
+      !compile_kernels(&job) || !explain(&job))
     return false;
   return job.stage != STAGE_LIBRARY ? emit_stage(&job) : !options->output || write_library(&job);
 }

@@ -47,7 +47,7 @@ static void yyerror(const Position *where, void *scanner, Parser *parser, const 
 %token LESS_EQUAL "'<='" GREATER_EQUAL "'>='" EQUAL "'=='" NOT_EQUAL "'!='"
 %token YYEOF 0 "the end of the file"
 
-%type <name> name
+%type <name> name reason
 %type <names> names
 %type <expr> expr call list
 %type <argument> argument
@@ -77,7 +77,13 @@ line
       $6.kind = $1, $6.name = $2, $6.parameters = $4;
       CHECK(parser_define(parser, $6));
     }
-  | RULE name ':' expr guards ARROW expr { PUSH(parser->context->arena, parser->module->rules, (Rule){$2, $4, $5, $7}); }
+  | RULE name reason ':' breaks expr guards ARROW expr {
+      PUSH(parser->context->arena, parser->module->rules, (Rule){$2, $6, $7, $9, $3.text, parser->module});
+    }
+
+reason
+  : %empty { $$ = (Name){0}; }
+  | STRING
 
 function
   : FUNC     { $$ = DEFINITION_FUNC; }

@@ -6,6 +6,7 @@
 #include "frontend/parse.h"
 #include "ir/embed.h"
 #include "ir/intrinsics.h"
+#include "passes/user_rules.h"
 
 EMBED(functions_ir, "frontend/library/functions.ir");
 EMBED(gradients_ir, "frontend/library/gradients.ir");
@@ -29,14 +30,10 @@ Elaborator *load_graph_from_source(Context *context, const Module *library, cons
   Module *module = module_new(context->arena, library);
   if (!library || !parse_source(context, source, module))
     return NULL;
-  if (module->rules.count) {
-    fail_at(context, module->rules.items[0].name.where, "a model cannot have rules of its own yet");
-    return NULL;
-  }
   return graph_instantiate(context, source, module, choices);
 }
 
-Elaborator *load_graph(Context *context, const Module *library, const char *path, const Instantiation *choices) {
+static const Source *read_source(Context *context, const char *path) {
   static const char byte_order_mark[] = "\xef\xbb\xbf";
   Bytes text;
   if (!file_read(context, path, MAX_SOURCE_BYTES, &text))
@@ -44,12 +41,41 @@ Elaborator *load_graph(Context *context, const Module *library, const char *path
   size_t skipped = strncmp(text.data, byte_order_mark, strlen(byte_order_mark)) ? 0 : strlen(byte_order_mark);
   Source *source = NEW(context->arena, Source);
   *source = (Source){path, text.data + skipped, text.bytes - skipped, false};
-  return load_graph_from_source(context, library, source, choices);
+  return source;
+}
+
+Elaborator *load_graph(Context *context, const Module *library, const char *path, const Instantiation *choices) {
+  const Source *source = read_source(context, path);
+  return source ? load_graph_from_source(context, library, source, choices) : NULL;
+}
+
+bool load_rules(Context *context, const Module *library, const char *path, Module *rules) {
+  const Source *source = read_source(context, path);
+  Module *module = module_new(context->arena, library);
+  return source && library && parse_source(context, source, module) && user_rules_add(context, rules, module);
+}
+
+static bool check_switch(Context *context, const Module *rules, const char *name) {
+  Suggestion suggestion = {.misspelt = name};
+  for (int i = 0; i < pass_count; i++)
+    suggestion_consider(&suggestion, passes[i].name);
+  EACH (rule, rules->rules)
+    suggestion_consider(&suggestion, rule->name.text);
+  return user_rules_find(rules, name) || fail_usage(context, "unknown pass or rule '%s' (see --list-passes)%s", name,
+                                                    suggestion_text(context->arena, &suggestion));
 }
 
 bool load_pipeline(Context *context, const Options *options, Pipeline *pipeline) {
   *pipeline = (Pipeline){.choices = &options->passes, .library = load_library(context), .parse = parse_source};
-  pipeline->elaborator = load_graph(context, pipeline->library, options->model, &options->instantiation);
-  pipeline->graph = pipeline->elaborator ? pipeline->elaborator->graph : NULL;
-  return pipeline->graph;
+  if (!(pipeline->source = read_source(context, options->model)) ||
+      !(pipeline->elaborator =
+            load_graph_from_source(context, pipeline->library, pipeline->source, &options->instantiation)))
+    return false;
+  pipeline->graph = pipeline->elaborator->graph;
+  bool ok = user_rules_add(context, &pipeline->users_rules, pipeline->elaborator->users_module);
+  EACH (path, options->rule_files)
+    ok = ok && load_rules(context, pipeline->library, *path, &pipeline->users_rules);
+  EACH (named, options->passes.rule_switches)
+    ok = ok && check_switch(context, &pipeline->users_rules, named->name);
+  return ok;
 }

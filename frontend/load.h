@@ -9,5 +9,7 @@ Elaborator *load_graph_from_source(Context *context, const Module *library, cons
                                    const Instantiation *choices);
 Elaborator *load_graph(Context *context, const Module *library, const char *path, const Instantiation *choices);
 
+// Adds the file's rules to `rules`.
+bool load_rules(Context *context, const Module *library, const char *path, Module *rules);
 // The command line's model, ready for the passes.
 bool load_pipeline(Context *context, const Options *options, Pipeline *pipeline);

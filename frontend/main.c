@@ -16,6 +16,8 @@ static void out_of_memory(void) {
 static bool check_overwrites_no_input(Context *context, const Options *options, const char *path) {
   bool clashes =
       path && (files_are_same(path, options->model) || (options->tuning && files_are_same(path, options->tuning)));
+  EACH (rules, options->rule_files)
+    clashes |= path && files_are_same(path, *rules);
   EACH (input, options->inputs)
     clashes |= path && files_are_same(path, *input);
   return !clashes || fail_usage(context, "writing %s would overwrite an input", path);
@@ -24,13 +26,17 @@ static bool check_overwrites_no_input(Context *context, const Options *options, 
 static bool check_outputs(Context *context, const Options *options) {
   if (options->state && files_are_same(options->state, options->output))
     return fail_usage(context, "the state and the output are both %s", options->state);
+  if (options->report && options->output && files_are_same(options->report, options->output))
+    return fail_usage(context, "the report and the output are both %s", options->report);
   return check_overwrites_no_input(context, options, options->output) &&
+         check_overwrites_no_input(context, options, options->report) &&
          check_overwrites_no_input(context, options, options->state);
 }
 
 static bool dispatch(Context *context, const Options *options) {
   static bool (*const commands[COMMAND_COUNT])(Context *, const Options *) = {
-      command_compile, command_run, command_eval, command_bench, command_tune, command_quantize};
+      command_compile, command_run,      command_eval,    command_bench,
+      command_tune,    command_quantize, command_compare, command_check_rules};
   Text answer = text_new(context->arena);
   if (options->help)
     options_print_help(&answer, options->command);

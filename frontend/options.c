@@ -11,6 +11,10 @@ enum {
   EVAL = 1 << COMMAND_EVAL,
   BENCH = 1 << COMMAND_BENCH,
   QUANTIZE = 1 << COMMAND_QUANTIZE,
+  TUNE = 1 << COMMAND_TUNE,
+  COMPARE = 1 << COMMAND_COMPARE,
+  CHECK_RULES = 1 << COMMAND_CHECK_RULES,
+  WRITERS = COMPILE | RUN | EVAL | TUNE | QUANTIZE,
   EVERY = (1 << COMMAND_COUNT) - 1,
 };
 
@@ -23,6 +27,8 @@ static const struct {
     {"bench", "fp8c bench model.so [-D M=8192]", "time each launch on random inputs, beside its floor"},
     {"tune", "fp8c tune model.so [-D M=8192] -o FILE", "find cuBLASLt's fastest algorithms, for --tuning"},
     {"quantize", "fp8c quantize CHECKPOINT -o FOLDER", "store a checkpoint's linear weights in FP8"},
+    {"compare", "fp8c compare model.ir IN... [--train]", "print each linear's error under each recipe"},
+    {"check-rules", "fp8c check-rules FILE", "test each rewrite rule on random inputs"},
 };
 
 typedef struct Option Option;
@@ -78,10 +84,13 @@ static int find_pass(Context *context, const char *name) {
 static bool set_pass(Context *context, Options *options, const Option *option, const char *value) {
   (void)option;
   bool off = !strncmp(value, "no-", strlen("no-"));
-  int pass = find_pass(context, off ? value + strlen("no-") : value);
-  if (pass < 0)
-    return false;
-  options->passes.switches[pass] = off ? SWITCH_OFF : SWITCH_ON;
+  RuleSwitch named = {off ? value + strlen("no-") : value, off ? SWITCH_OFF : SWITCH_ON};
+  int pass = pass_find(named.name);
+  if (pass < 0) { // Rules are not known until the model is read.
+    PUSH(context->arena, options->passes.rule_switches, named);
+    return true;
+  }
+  options->passes.switches[pass] = named.choice;
   return !off || passes[pass].optional || fail_usage(context, "the pass %s cannot be switched off", passes[pass].name);
 }
 
@@ -116,6 +125,18 @@ static bool set_recompute(Context *context, Options *options, const Option *opti
   return fail_usage(context, "%s takes auto, weights or all, not '%s'", option->spelling, value);
 }
 
+static bool add_rule_file(Context *context, Options *options, const Option *option, const char *path) {
+  (void)option;
+  PUSH(context->arena, options->rule_files, path);
+  return true;
+}
+
+static bool set_remarks(Context *context, Options *options, const Option *option, const char *form) {
+  options->remarks = form ? REMARKS_JSON : REMARKS_TEXT;
+  return !form || text_equal(form, "json") ||
+         fail_usage(context, "%s takes json or nothing, not '%s'", option->spelling, form);
+}
+
 static bool set_granularity(Context *context, Options *options, const Option *option, const char *value) {
   static const char *const words[] = {
       [SCALE_PER_CHANNEL] = "channel", [SCALE_PER_TENSOR] = "tensor", [SCALE_PER_BLOCK] = "block"};
@@ -130,27 +151,30 @@ static bool set_granularity(Context *context, Options *options, const Option *op
 
 // clang-format off
 static const Option table[] = {
-  {"-o",             "FILE",      EVERY & ~BENCH, TEXT(output),  "where the result goes"},
-  {"-D",             "NAME=SIZE", EVERY & ~QUANTIZE, set_dimension, 0, "fix a dimension"},
-  {"--graph",        "NAME",      COMPILE | EVAL, TEXT(instantiation.graph_name), "pick one of the file's graphs"},
+  {"-o",             "FILE",      WRITERS,        TEXT(output),        "where the result goes"},
+  {"-D",             "NAME=SIZE", EVERY & ~(QUANTIZE | CHECK_RULES), set_dimension, 0, "fix a dimension"},
+  {"--graph",        "NAME",      COMPILE | EVAL | COMPARE, TEXT(instantiation.graph_name), "pick one of the file's graphs"},
   {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: none, tensorwise, delayed, rowwise, rowwise_with_gw_hp, blockwise, or your own"},
-  {"--train",        "[=NAMES]",  COMPILE | EVAL, set_train, offsetof(Options, passes.gradients.differentiated), "also build backward, for every wide input that is not const, or for these"},
+  {"--train",        "[=NAMES]",  COMPILE | EVAL | COMPARE, set_train, offsetof(Options, passes.gradients.differentiated), "also build backward, for every wide input that is not const, or for these"},
   {"--accumulate",   "NAMES",     COMPILE | EVAL, add_names, offsetof(Options, passes.gradients.accumulated), "backward adds into these inputs' gradients, which are f32"},
   {"--recompute",    "WHAT",      COMPILE | EVAL, set_recompute, 0,    "the FP8 copies that backward casts again: auto (the fastest), weights or all"},
   {"--target",       "LIST",      COMPILE,        TEXT(targets),       "sm_89, sm_90, sm_100, sm_120, or cpu alone (default: the GPU present, else sm_90)"},
   {"--tuning",       "FILE",      COMPILE,        TEXT(tuning),        "build in the choices that fp8c tune made"},
   {"--name",         "NAME",      COMPILE,        TEXT(name),          "the prefix of the header's functions (default: the output's name)"},
-  {"-f",             "[no-]PASS", COMPILE,        set_pass, 0,         "switch one pass on or off"},
+  {"-f",             "[no-]PASS", COMPILE,        set_pass, 0,         "switch one pass, or one of your rules, on or off"},
+  {"--rules",        "FILE",      COMPILE,        add_rule_file, 0,    "also apply this file's rewrite rules"},
   {"-O0",            NULL,        COMPILE,        FLAG(passes.minimal), "switch off every optional pass that -f does not name"},
   {"--list-passes",  NULL,        COMPILE,        FLAG(list_passes),   "list the passes, in order"},
   {"--emit",         "STAGE",     COMPILE,        TEXT(emit),          "print ir, plan, cuda, ptx or c, and stop"},
   {"--print-after",  "PASS",      COMPILE,        set_print_after, 0,  "print the IR after this pass, or after all"},
   {"--dump-kernels", "FOLDER",    COMPILE,        TEXT(dump_kernels),  "write each kernel as a .cu file"},
   {"--verbose",      NULL,        COMPILE,        FLAG(verbose),       "print each kernel's registers and spills"},
+  {"--remarks",      "[=json]",   COMPILE,        set_remarks, 0,      "say what each pass did and missed, and why"},
+  {"--report",       "FILE",      COMPILE | BENCH, TEXT(report),       "write a web page on the whole compilation; bench adds its times to one"},
   {"--stats",        NULL,        COMPILE | EVAL, FLAG(instruments.stats), "each FP8 cast counts what saturates and what flushes to zero"},
   {"--check-finite", NULL,        COMPILE | EVAL, FLAG(instruments.check_finite), "name the first operation that makes a NaN or an infinity"},
   {"--profile",      NULL,        COMPILE,        FLAG(instruments.profile), "add NVTX ranges and line information, for Nsight"},
-  {"--prefix",       "TEXT",      RUN | EVAL,     TEXT(prefix),        "look each input up as TEXT + name first"},
+  {"--prefix",       "TEXT",      RUN | EVAL | COMPARE, TEXT(prefix),        "look each input up as TEXT + name first"},
   {"--state",        "FILE",      RUN | EVAL,     TEXT(state),         "the model's state: read if it exists, and replaced after the step"},
   {"--scales",       "PER",       QUANTIZE,       set_granularity, 0,  "a scale for each channel (the default), tensor, or 128 x 128 block"},
   {"--include",      "PATTERNS",  QUANTIZE,       add_names, offsetof(Options, included), "quantise only these weights (default: all but embeddings, heads and routers)"},
@@ -198,8 +222,9 @@ static bool parse_option(Context *context, Options *options, char ***next) {
 
 static bool check_complete(Context *context, const Options *options) {
   const char *usage = commands[options->command].usage;
-  bool runs = options->command == COMMAND_RUN || options->command == COMMAND_EVAL;
-  bool prints = options->emit || options->dump_kernels || options->command == COMMAND_BENCH;
+  bool runs = (RUN | EVAL | COMPARE) >> options->command & 1;
+  bool prints = options->emit || options->dump_kernels || options->remarks || options->report ||
+                !(WRITERS >> options->command & 1);
   for (int i = 0; i < pass_count; i++)
     prints |= options->passes.print_after[i];
   if (options->help || options->version || options->list_passes)

@@ -12,20 +12,24 @@ typedef enum {
   COMMAND_BENCH,
   COMMAND_TUNE,
   COMMAND_QUANTIZE,
+  COMMAND_COMPARE,
+  COMMAND_CHECK_RULES,
   COMMAND_COUNT
 } Command;
+typedef enum { REMARKS_NONE, REMARKS_TEXT, REMARKS_JSON } RemarkForm;
 typedef enum { SCALE_PER_CHANNEL, SCALE_PER_TENSOR, SCALE_PER_BLOCK } Granularity;
 
 typedef struct {
   Command command;
   const char *model;
   LIST(const char *) inputs;
-  const char *output, *targets, *emit, *dump_kernels, *name, *prefix, *state, *tuning;
+  const char *output, *targets, *emit, *dump_kernels, *name, *prefix, *state, *tuning, *report;
+  RemarkForm remarks;
   Instantiation instantiation;
   PassChoices passes;
   Instruments instruments;
   Granularity granularity;
-  Names included, excluded;
+  Names rule_files, included, excluded;
   bool help, version, list_passes, verbose;
 } Options;
 

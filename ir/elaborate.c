@@ -161,6 +161,7 @@ static Value mark_call(const Site *site, Call call, Value result) {
                                              .operands = {result.node},
                                              .attributes.index = elaborator->calls.count,
                                              .where = site->where});
+    call.result = mark;
     PUSH(arena, elaborator->calls, call);
     table_put(&elaborator->call_results, arena, key.data, mark);
   }
@@ -193,10 +194,12 @@ Value elaborate_call(const Scope *scope, const Definition *callee, Value *argume
                  .blamed_callee = site.callee};
   Value result = inline_function(&inner, arguments);
   Graph *graph = site.graph;
-  const Definition *gradient =
-      graph->trains ? module_find_gradient(graph->arena, callee->module, callee->name.text) : NULL;
-  return gradient && result.kind != VALUE_ERROR ? mark_call(&site, (Call){callee, gradient, arguments}, result)
-                                                : result;
+  const Definition *gradient = graph->trains && !scope->elaborator->is_differentiated
+                                   ? module_find_gradient(graph->arena, callee->module, callee->name.text)
+                                   : NULL;
+  return gradient && result.kind != VALUE_ERROR
+             ? mark_call(&site, (Call){callee, gradient, .arguments = arguments}, result)
+             : result;
 }
 
 static Value unknown_function(const Scope *scope, Name name) {
@@ -294,8 +297,10 @@ static void name_node(const Scope *scope, Name name, Node *node) {
   bool graph_level = !scope->function && position_is_users(name.where);
   while (node->op == OP_CALL)
     node = node->operands[0];
-  if (node_class(node) != CLASS_LEAF && (!node->name || graph_level))
-    node->name = qualified_name(scope, name);
+  if (node_class(node) == CLASS_LEAF || (node->name && !graph_level))
+    return;
+  node->name = qualified_name(scope, name);
+  node->is_users = position_is_users(name.where);
 }
 
 static bool assign(Scope *scope, Name name, Value value) {

@@ -7,6 +7,7 @@
 typedef struct {
   const Definition *function, *gradient;
   const Value *arguments;
+  Node *result, *result_gradient; // The mark; and, once it has been found, its gradient.
 } Call;
 
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
   LIST(Call) calls;
   Table call_results;
   Table states, updates, port_names; // See state.c.
+  bool is_differentiated;            // So calls need no marks.
   int depth, steps;
 } Elaborator;
 

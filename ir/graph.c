@@ -50,6 +50,7 @@ Node *graph_intern(Graph *graph, const Node *prototype) {
   node->blockwise = is_blockwise(node);
   node->where = prototype->where;
   node->name = prototype->name;
+  node->is_users = prototype->is_users;
   table_put_bytes(&graph->interned, graph->arena, node, IDENTITY_BYTES, node);
   return node;
 }
@@ -129,7 +130,10 @@ bool graph_rewrite(Graph *graph, Replace *replace, void *state) {
     Node *result = replaced[node->id] = replace(state, graph_with_operands(graph, node, operands));
     if (!(ok = result))
       break;
-    result->name = result->name ? result->name : node->name;
+    if (!result->name) {
+      result->name = node->name;
+      result->is_users = node->is_users;
+    }
     while (graph->uses.count <= result->id)
       PUSH(graph->arena, graph->uses, 0);
     graph->uses.items[result->id] += old_uses[node->id];

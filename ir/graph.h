@@ -37,6 +37,7 @@ struct Node {
   bool blockwise; // Made from values that are one a block, and from scalars.
   Position where;
   const char *name; // A hint for readers; it need not be unique.
+  bool is_users;    // The name is one that the user wrote.
 };
 
 typedef LIST(Node *) NodeList;
@@ -61,8 +62,9 @@ typedef struct {
   LIST(Port) inputs, outputs;
   bool trains;
   Table interned;
-  NodeList nodes; // By id, dead ones too.
-  LIST(int) uses; // By id, during graph_rewrite.
+  NodeList nodes;          // By id, dead ones too.
+  LIST(int) uses;          // By id, during graph_rewrite.
+  struct Remarks *remarks; // NULL unless they are wanted.
 } Graph;
 
 Graph *graph_new(Context *context, const char *name);

@@ -76,6 +76,8 @@ typedef struct {
   Expr *pattern;
   ArgumentList guards;
   Expr *replacement;
+  const char *reason; // For remarks; may be NULL.
+  const Module *module;
 } Rule;
 
 // A module's names hide its parent's, so a user's `gelu` never changes the library.

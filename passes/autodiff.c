@@ -6,8 +6,10 @@ typedef struct {
   Elaborator *elaborator;
   Graph *graph;
   const Module *library;
+  int forward_nodes;
   // By the id of a forward node.
-  bool *active; // It depends on a differentiated input.
+  bool *is_source; // Its gradient is wanted.
+  bool *active;    // It is a source, or depends on one.
   Node **gradients;
 } Sweep;
 
@@ -23,7 +25,7 @@ static Call call_of(const Sweep *sweep, const Node *node) {
   Value *arguments = NEW_ARRAY(arena, Value, MAX_PARAMETERS);
   op_arguments(sweep->graph, node, arguments);
   return (Call){module_find(sweep->library->parent, ops[node->op].name),
-                module_find_gradient(arena, sweep->library, ops[node->op].name), arguments};
+                module_find_gradient(arena, sweep->library, ops[node->op].name), .arguments = arguments};
 }
 
 static bool is_active(const Sweep *sweep, const Value *value) {
@@ -107,6 +109,8 @@ static bool propagate(const Sweep *sweep, Node *node) {
     return fail_at(sweep->graph->context, node->where, "%s has no gradient; wrap it in stop_gradient",
                    ops[node->op].name);
   name_gradient(sweep, node);
+  if (node->op == OP_CALL)
+    sweep->elaborator->calls.items[node->attributes.index].result_gradient = sweep->gradients[node->id];
   Call call = call_of(sweep, node);
   Scope scope = {.elaborator = sweep->elaborator,
                  .module = call.gradient->module,
@@ -179,16 +183,22 @@ static bool seed(const Sweep *sweep, const Port *output) {
          add_gradient(sweep, node, graph_add_input(sweep->graph, port, node->dtype, &node->shape, node->where));
 }
 
+static Node *gradient_or_zeros(const Sweep *sweep, const Node *x) {
+  Site site = site_at(sweep, x);
+  Node *gradient = sweep->gradients[x->id];
+  return gradient ? gradient
+                  : build_shaped(&site, OP_BROADCAST, build_cast(&site, graph_literal(sweep->graph, 0), x->dtype),
+                                 &x->shape);
+}
+
 static bool add_result(const Sweep *sweep, Port input, bool accumulates) {
   Graph *graph = sweep->graph;
   const Node *x = input.node;
   Site site = site_at(sweep, x);
   Port port = {
-      .name = claim_gradient_name(sweep, &input), .node = sweep->gradients[x->id], .role = ROLE_INPUT_GRADIENT};
+      .name = claim_gradient_name(sweep, &input), .node = gradient_or_zeros(sweep, x), .role = ROLE_INPUT_GRADIENT};
   if (!port.name)
     return false;
-  if (!port.node)
-    port.node = build_shaped(&site, OP_BROADCAST, build_cast(&site, graph_literal(graph, 0), x->dtype), &x->shape);
   if (accumulates) {
     port.role = ROLE_ACCUMULATOR;
     Node *total = graph_add_input(graph, port, DTYPE_F32, &x->shape, x->where);
@@ -204,23 +214,57 @@ static Node *drop_mark(void *state, Node *node) {
   return node->op == OP_CALL ? node->operands[0] : node;
 }
 
+static Sweep sweep_new(Elaborator *elaborator, const Module *library) {
+  Graph *graph = elaborator->graph;
+  int count = graph->nodes.count;
+  return (Sweep){elaborator,
+                 graph,
+                 library,
+                 count,
+                 NEW_ARRAY(graph->arena, bool, count),
+                 NEW_ARRAY(graph->arena, bool, count),
+                 NEW_ARRAY(graph->arena, Node *, count)};
+}
+
+static void spread_activity(const Sweep *sweep) {
+  for (int id = 0; id < sweep->forward_nodes; id++)
+    sweep->active[id] = sweep->is_source[id] || depends_on_active(sweep, sweep->graph->nodes.items[id]);
+}
+
+static bool propagate_all(const Sweep *sweep) {
+  bool ok = true;
+  for (int id = sweep->forward_nodes - 1; ok && id >= 0; id--)
+    if (sweep->active[id] && sweep->gradients[id] && !sweep->is_source[id])
+      ok = propagate(sweep, sweep->graph->nodes.items[id]);
+  return ok;
+}
+
+bool autodiff_part(Elaborator *elaborator, const Module *library, const Node *result, Node *gradient,
+                   Node *const *sources, int count, Node **gradients) {
+  Sweep sweep = sweep_new(elaborator, library);
+  for (int i = 0; i < count; i++)
+    sweep.is_source[sources[i]->id] = true;
+  spread_activity(&sweep);
+  sweep.gradients[result->id] = gradient;
+  bool ok = propagate_all(&sweep);
+  for (int i = 0; ok && i < count; i++)
+    gradients[i] = gradient_or_zeros(&sweep, sources[i]);
+  return ok;
+}
+
 bool autodiff(Elaborator *elaborator, const Module *library, const GradientChoices *choices) {
   Graph *graph = elaborator->graph;
-  int forward_nodes = graph->nodes.count, inputs = graph->inputs.count;
-  Sweep sweep = {elaborator, graph, library, NEW_ARRAY(graph->arena, bool, forward_nodes),
-                 NEW_ARRAY(graph->arena, Node *, forward_nodes)};
+  int inputs = graph->inputs.count;
+  Sweep sweep = sweep_new(elaborator, library);
   EACH (input, graph->inputs)
-    sweep.active[input->node->id] =
+    sweep.is_source[input->node->id] =
         is_differentiable(input) && (!choices->differentiated.count || lists(choices->differentiated, input->name));
-  for (int id = 0; id < forward_nodes; id++)
-    sweep.active[id] |= depends_on_active(&sweep, graph->nodes.items[id]);
+  spread_activity(&sweep);
   bool ok = check_listed(&sweep, choices->differentiated, "--train", false) &&
             check_listed(&sweep, choices->accumulated, "--accumulate", true);
   for (int i = 0; ok && i < graph->outputs.count; i++)
     ok = seed(&sweep, &graph->outputs.items[i]);
-  for (int id = forward_nodes - 1; ok && id >= 0; id--)
-    if (sweep.active[id] && sweep.gradients[id] && graph->nodes.items[id]->op != OP_INPUT)
-      ok = propagate(&sweep, graph->nodes.items[id]);
+  ok = ok && propagate_all(&sweep);
   for (int i = 0; ok && i < inputs; i++)
     if (sweep.active[graph->inputs.items[i].node->id])
       ok = add_result(&sweep, graph->inputs.items[i], lists(choices->accumulated, graph->inputs.items[i].name));

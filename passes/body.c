@@ -185,8 +185,10 @@ static Term *row_fold(Builder *builder, Node *fold, Term *operand) {
 // A fold or transpose of this same kernel is there only if the block has all of its operand.
 static Term *finished_here(Builder *builder, Node *node, Access access, const Production *production) {
   bool per_row = access.span == SPAN_ROW || (access.span == SPAN_SCALAR && dim_is(builder->body.domain.rows, 1));
-  if (production->kind != WRITE_FOLDED || production->result != SPAN_ROW || !per_row)
+  if (production->kind != WRITE_FOLDED || production->result != SPAN_ROW || !per_row) {
+    builder->body.awaited = node;
     return refuse(builder, "one needs a result that is complete only when the other's kernel ends");
+  }
   builder->needs_whole_rows = true;
   Term *known = find_term(builder, node, row_access, NULL);
   return known ? known : row_fold(builder, node, fold_operand(builder, node, production));

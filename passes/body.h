@@ -48,6 +48,7 @@ typedef enum {
 
 typedef struct {
   const char *refusal; // Why these members cannot be one kernel, or NULL.
+  const Node *awaited; // The value that one needs from another, if that is why.
   Domain domain;
   Layout layout;
   LIST(Term *) terms; // Operands first.

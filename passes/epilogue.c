@@ -1,6 +1,7 @@
 // Written in C, not as rules, because it looks through any number of reshapes on both sides of the add.
 #include "passes/epilogue.h"
 
+#include "ir/remark.h"
 #include "ir/typecheck.h"
 #include "passes/gemm.h"
 
@@ -26,17 +27,32 @@ static bool is_in_memory(const Node *value) {
   return value->op == OP_INPUT || node_class(value) == CLASS_MATRIX;
 }
 
-static Node *absorb(Graph *graph, Node *sum, Node *product, Node *other) {
-  Node *gemm = sole_gemm_under(graph, product);
-  if (!gemm || !node_same_type(product, sum) || other->dtype != sum->dtype || node_addend(gemm) ||
-      gemm_describe(gemm).pad_result)
-    return NULL;
-  Shape per_column = {1, {shape_columns(&gemm->shape)}};
-  bool is_addend = node_same_type(other, sum) && is_in_memory(other) && !gemm_describe(gemm).pad_result_rows;
-  bool bias_type_fits = gemm->op == OP_MATMUL ? sum->dtype == gemm->operands[0]->dtype : sum->dtype != DTYPE_F32;
-  bool is_bias = shape_equal(&other->shape, &per_column) && bias_type_fits && !node_bias(gemm);
-  if (!is_addend && !is_bias)
-    return NULL;
+static bool is_vector_for(const Node *gemm, const Node *other) {
+  return shape_equal(&other->shape, &(Shape){1, {shape_columns(&gemm->shape)}});
+}
+
+static const char *obstacle(Node *gemm, const Node *sum, const Node *product, const Node *other) {
+  if (!node_same_type(product, sum) || other->dtype != sum->dtype)
+    return "the sum has another type or shape";
+  if (node_addend(gemm))
+    return "the GEMM already adds a tensor";
+  if (gemm_describe(gemm).pad_result)
+    return "the GEMM's result is padded";
+  if (!is_vector_for(gemm, other) && node_same_type(other, sum))
+    return !is_in_memory(other)                  ? "the other term would have to be written out first"
+           : gemm_describe(gemm).pad_result_rows ? "the GEMM's result is padded"
+                                                 : NULL;
+  if (!is_vector_for(gemm, other))
+    return "the other term is neither a bias nor of the result's shape";
+  if (gemm->op == OP_MATMUL ? sum->dtype != gemm->operands[0]->dtype : sum->dtype == DTYPE_F32)
+    return "cuBLASLt takes no bias of this type";
+  return node_bias(gemm) ? "the GEMM already has a bias" : NULL;
+}
+
+static Node *absorb(Graph *graph, Node *sum, Node *gemm, Node *other) {
+  bool is_addend = !is_vector_for(gemm, other);
+  remark(graph, (Remark){REMARK_APPLIED, "gemm-epilogue", sum->where, .bytes = node_bytes(sum)},
+         "the GEMM adds this %s", is_addend ? "tensor" : "bias");
   Site site = {.graph = graph, .where = gemm->where};
   Value arguments[MAX_PARAMETERS];
   op_arguments(graph, gemm, arguments);
@@ -48,10 +64,16 @@ static Node *absorb(Graph *graph, Node *sum, Node *product, Node *other) {
 
 static Node *absorb_either_side(void *state, Node *node) {
   Graph *graph = state;
-  Node *absorbed = NULL;
-  for (int side = 1; side >= 0 && node->op == OP_ADD && !absorbed; side--)
-    absorbed = absorb(graph, node, node->operands[side], node->operands[1 - side]);
-  return absorbed || graph->context->error ? absorbed : node;
+  const char *reason = NULL;
+  for (int side = 1; side >= 0 && node->op == OP_ADD; side--) {
+    Node *product = node->operands[side], *other = node->operands[1 - side], *gemm = sole_gemm_under(graph, product);
+    if (gemm && !(reason = obstacle(gemm, node, product, other)))
+      return absorb(graph, node, gemm, other);
+  }
+  if (reason)
+    remark(graph, (Remark){REMARK_MISSED, "gemm-epilogue", node->where, .bytes = node_bytes(node)},
+           "a kernel does this add: %s", reason);
+  return node;
 }
 
 bool absorb_epilogues(Graph *graph) { return graph_rewrite(graph, absorb_either_side, graph); }

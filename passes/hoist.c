@@ -10,13 +10,20 @@ static bool is_fixed(const Node *node) {
   return dim_is_fixed(node_elements(node)) && (node->op != OP_SIZE || dim_is_fixed(node->attributes.size));
 }
 
-static bool depends_only_on_constants(const Schedule *schedule, const Step *step) {
-  bool constant = is_fixed(step->members.items[0]);
+bool hoist_reads_only_constants(const Schedule *schedule, const Step *step) {
+  bool constant = true;
   EACH (read, step->reads)
-    constant &= is_constant(schedule, *read) && is_fixed(*read);
-  EACH (term, step->body.terms)
-    constant &= is_fixed((*term)->node);
+    constant &= is_constant(schedule, *read);
   return constant;
+}
+
+static bool has_fixed_sizes(const Step *step) {
+  bool fixed = is_fixed(step->members.items[0]);
+  EACH (read, step->reads)
+    fixed &= is_fixed(*read);
+  EACH (term, step->body.terms)
+    fixed &= is_fixed((*term)->node);
+  return fixed;
 }
 
 // An FP8 weight is kept small on purpose. A scale may grow: it is a vector, or one value a block.
@@ -29,6 +36,12 @@ static bool would_widen(const Step *step) {
   return is_matrix && node->op != OP_BLOCK_SCALES && dim_estimate(node_bytes(node)) > largest_source;
 }
 
+const char *hoist_obstacle(const Step *step) {
+  return !has_fixed_sizes(step) ? "a dimension is open"
+         : would_widen(step)    ? "it is larger than the constant that it comes from"
+                                : NULL;
+}
+
 void hoist_constant_steps(Schedule *schedule, NodeList live) {
   Graph *graph = schedule->graph;
   Arena scratch = arena_scratch(graph->arena);
@@ -39,8 +52,8 @@ void hoist_constant_steps(Schedule *schedule, NodeList live) {
     has_constants |= input->constant;
   EACH (node, live) {
     Step *step = schedule->owner[(*node)->id];
-    if (has_constants && step && !is_output[(*node)->id] && depends_only_on_constants(schedule, step) &&
-        !would_widen(step))
+    if (has_constants && step && !is_output[(*node)->id] && hoist_reads_only_constants(schedule, step) &&
+        !hoist_obstacle(step))
       step->phase = PHASE_PREPARE;
   }
   arena_release(&scratch);

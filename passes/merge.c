@@ -283,3 +283,38 @@ void merge_kernels(Schedule *schedule) {
     merge_round(&merger);
   arena_release(&scratch);
 }
+
+// Walks back from the second kernel along what needs the first. finds_path has marked those steps.
+static Obstacle obstacle_between(const Merger *merger, const Merge *merge) {
+  const Schedule *schedule = merger->schedule;
+  Obstacle obstacle = {0};
+  bool *needed = NEW_ARRAY(merger->arena, bool, schedule->steps.count);
+  needed[merge->second->position] = true;
+  for (int position = merge->second->position; position > merge->first->position; position--) {
+    const Step *step = schedule->steps.items[position];
+    if (!needed[position] || !merger->follows[position])
+      continue;
+    if (step->is_gemm)
+      return (Obstacle){.reason = "a GEMM has to run between them"};
+    EACH (read, step->reads) {
+      const Step *source = schedule->owner[(*read)->id];
+      obstacle.awaited = source == merge->first ? *read : obstacle.awaited;
+      needed[source ? source->position : position] = true;
+    }
+  }
+  return obstacle;
+}
+
+Obstacle merge_obstacle(Schedule *schedule, Step *first, Step *second) {
+  Arena scratch = arena_scratch(schedule->graph->arena);
+  Merger merger = {ROUND_ANY, schedule, &scratch, .follows = NEW_ARRAY(&scratch, bool, schedule->steps.count)};
+  Merge merge = {first, second, .domain = second->body.domain};
+  Body body = body_build(&schedule->boundaries, &scratch, members_of_both(&scratch, &merge), merge.domain);
+  Obstacle obstacle = finds_path(&merger, &merge) ? obstacle_between(&merger, &merge)
+                                                  : (Obstacle){refusal(&merger, &merge, &body), body.awaited};
+  if (!obstacle.reason && !obstacle.awaited)
+    obstacle.reason = evaluate(&merger, first, second).saving > 0 ? "other merges were made first"
+                                                                  : "they share too little to be worth the registers";
+  arena_release(&scratch);
+  return obstacle;
+}

@@ -4,3 +4,11 @@
 #include "passes/schedule.h"
 
 void merge_kernels(Schedule *schedule);
+
+typedef struct {
+  const char *reason;
+  const Node *awaited; // Or the first's value that the second must wait for.
+} Obstacle;
+
+// What keeps two kernels of one phase apart, by the tests that merging makes.
+Obstacle merge_obstacle(Schedule *schedule, Step *first, Step *second);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "ir/embed.h"
-#include "ir/print.h"
 #include "ir/verify.h"
 #include "passes/epilogue.h"
 #include "passes/predicates.h"
@@ -30,11 +29,30 @@ const Module *pass_parse_rules(const Pipeline *pipeline, const Pass *pass) {
   return parse_builtin(pipeline, parse_builtin(pipeline, predicates, "common", common_rules), pass->name, pass->rules);
 }
 
+static bool is_off(const PassChoices *choices, Switch choice) {
+  return choice == SWITCH_OFF || (choice == SWITCH_DEFAULT && choices->minimal);
+}
+
 static bool apply_rules(Pipeline *pipeline, const Pass *pass) {
   const Module *rules = pass_parse_rules(pipeline, pass);
   Fact facts[] = {{"target_has_scale_modes", pipeline->target_has_scale_modes},
                   {"forced", pipeline->choices->switches[pass - passes] == SWITCH_ON}};
-  return rules && rewrite_graph(pipeline->graph, rules, facts, COUNT_OF(facts), NULL);
+  Remark on_firing = {pass->optional ? REMARK_APPLIED : REMARK_NOTE, .pass = pass->name};
+  return rules && rewrite_graph(pipeline->graph, &(Rewriting){rules, facts, COUNT_OF(facts), .on_firing = on_firing});
+}
+
+static bool apply_users_rules(Pipeline *pipeline, const Pass *pass) {
+  (void)pass;
+  const PassChoices *choices = pipeline->choices;
+  Module chosen = {0};
+  EACH (rule, pipeline->users_rules.rules) {
+    Switch choice = SWITCH_DEFAULT;
+    EACH (named, choices->rule_switches)
+      choice = text_equal(named->name, rule->name.text) ? named->choice : choice;
+    if (!is_off(choices, choice))
+      PUSH(pipeline->graph->arena, chosen.rules, *rule);
+  }
+  return !chosen.rules.count || rewrite_graph(pipeline->graph, &(Rewriting){&chosen, .on_firing.kind = REMARK_APPLIED});
 }
 
 static bool differentiate(Pipeline *pipeline, const Pass *pass) {
@@ -76,6 +94,8 @@ static bool allow_reuse(Pipeline *pipeline, const Pass *pass) {
 const Pass passes[] = {
   {"differentiate",      differentiate, REQUIRED, NULL,              0,
    "with --train, add the gradients to the graph"},
+  {"user-rules",         apply_users_rules, REQUIRED, NULL,          0,
+   "apply the model's own rules, and those of --rules; -fno-RULE switches one off"},
   {"simplify",           apply_rules,   OPTIONAL, simplify_rules,    0,
    "exact algebra: clamps before saturating casts, double transposes, cast chains"},
   {"scaled-gemm",        apply_rules,   OPTIONAL, scaled_gemm_rules, 0,
@@ -115,26 +135,16 @@ int pass_find(const char *name) {
   return -1;
 }
 
-static void print_after(const Pipeline *pipeline, int pass, bool off, Text *dumps) {
-  Graph *graph = pipeline->graph;
-  text_print(dumps, "# After %s%s\n", passes[pass].name, off ? " (switched off)" : "");
-  if (pass >= pass_find("place-copies"))
-    schedule_print(dumps, schedule_build(graph, pipeline->fusions));
-  else
-    graph_print(dumps, graph, graph_name_nodes(graph, NULL), NULL);
-}
-
 bool passes_run_for_meaning(Pipeline *pipeline) { return differentiate(pipeline, NULL); }
 
-bool passes_run(Pipeline *pipeline, Text *dumps) {
-  const PassChoices *choices = pipeline->choices;
+bool passes_run(Pipeline *pipeline, AfterPass *after, void *state) {
   for (int i = 0; i < pass_count; i++) {
-    Switch choice = choices->switches[i];
-    bool off = passes[i].optional && (choice == SWITCH_OFF || (choice == SWITCH_DEFAULT && choices->minimal));
-    if (!off && !(passes[i].run(pipeline, &passes[i]) && graph_verify(pipeline->graph, passes[i].name)))
+    bool off = passes[i].optional && is_off(pipeline->choices, pipeline->choices->switches[i]);
+    if (off)
+      remark(pipeline->graph, (Remark){REMARK_MISSED, .pass = passes[i].name}, "it is switched off");
+    else if (!passes[i].run(pipeline, &passes[i]) || !graph_verify(pipeline->graph, passes[i].name))
       return false;
-    if (choices->print_after[i])
-      print_after(pipeline, i, off, dumps);
+    after(state, pipeline, i, off);
   }
   return true;
 }

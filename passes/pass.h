@@ -10,7 +10,13 @@ enum { MAX_PASSES = 32 };
 typedef enum { SWITCH_DEFAULT, SWITCH_ON, SWITCH_OFF } Switch;
 
 typedef struct {
-  bool minimal; // -O0
+  const char *name;
+  Switch choice;
+} RuleSwitch;
+
+typedef struct {
+  bool minimal;                   // -O0
+  LIST(RuleSwitch) rule_switches; // Each -f that names no pass.
   Switch switches[MAX_PASSES];
   bool print_after[MAX_PASSES];
   GradientChoices gradients;
@@ -18,10 +24,12 @@ typedef struct {
 } PassChoices;
 
 typedef struct {
+  const Source *source;
   Elaborator *elaborator;
   Graph *graph;
   const PassChoices *choices;
   const Module *library;
+  Module users_rules;
   bool (*parse)(Context *context, const Source *source, Module *module); // Reads rule files.
   bool target_has_scale_modes;
   // What the passes decide for later stages.
@@ -46,7 +54,8 @@ int pass_find(const char *name);
 // NULL after an error.
 const Module *pass_parse_rules(const Pipeline *pipeline, const Pass *pass);
 
-// Runs and verifies each pass that is on, and prints to `dumps` where asked.
-bool passes_run(Pipeline *pipeline, Text *dumps);
+typedef void AfterPass(void *state, const Pipeline *pipeline, int pass, bool was_off);
+// Runs and verifies each pass that is on.
+bool passes_run(Pipeline *pipeline, AfterPass *after, void *state);
 // Runs only what gives the graph its meaning, for the interpreter.
 bool passes_run_for_meaning(Pipeline *pipeline);

@@ -2,7 +2,10 @@
 // ordinary expressions over what the pattern bound.
 #pragma once
 
+#include "ir/remark.h"
 #include "ir/syntax.h"
+
+enum { LARGEST_PATTERN = 32 }; // In operations.
 
 // A name that every rule can use in its guards.
 typedef struct {
@@ -10,6 +13,19 @@ typedef struct {
   bool holds;
 } Fact;
 
-// Applies the module's rules until none changes the graph. `fired`, if given, counts each rule's uses.
-// Besides `facts`, rules see `used_once`: whether only the matched node uses its first operand.
-bool rewrite_graph(Graph *graph, const Module *rules, const Fact *facts, int fact_count, int *fired);
+typedef struct {
+  const Module *rules;
+  // Besides these, rules see `used_once`: whether only the matched node uses its first operand.
+  const Fact *facts;
+  int fact_count;
+  int *fired;       // If given, counts each rule's uses.
+  Remark on_firing; // Its kind and its pass.
+} Rewriting;
+
+// Applies the rules until none changes the graph.
+bool rewrite_graph(Graph *graph, const Rewriting *rewriting);
+
+// Whether the name stands for itself in a pattern, as a type does, instead of binding a value.
+bool pattern_name_is_constant(const char *name);
+// The op of this name, even if a func hides it.
+const Definition *rule_find_op(const Module *module, const char *name);

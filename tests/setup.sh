@@ -22,6 +22,7 @@ need_program bison bison
 need_header cjson/cJSON.h libcjson-dev
 if [ "$level" = test ]; then
   need_header cmocka.h libcmocka-dev
+  need_program chromium chromium
   need_program clang-format clang-format
   need_program clang-tidy clang-tidy
 fi

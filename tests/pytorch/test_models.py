@@ -1,6 +1,7 @@
 """Hugging Face's models, against bf16 and torchao."""
 
 import copy
+import functools
 import statistics
 
 import pytest
@@ -9,6 +10,7 @@ import transformers
 from networks import REAL_TEXT, WAYS, assert_only_fp8_gemms, assert_same, count_operators, decibels, in_fp8
 from torch import nn
 from torchao import float8
+from torchao.float8.float8_linear import Float8Linear
 
 import fp8c
 
@@ -35,6 +37,12 @@ def step(model, ids):
     loss.backward()
 
 
+def as_on_a_gpu(linear, x):
+    """torchao follows only the GPU's autocast, and any autocast would round the operands of its emulated GEMM."""
+    with torch.autocast(x.device.type, enabled=False):
+        return Float8Linear.forward(linear, x.bfloat16())
+
+
 def under_torchao(model, recipe, keep):
     """It has no Conv1D, and no longer delayed scaling, which on a repeated batch is tensorwise."""
     model = copy.deepcopy(model)
@@ -48,8 +56,8 @@ def under_torchao(model, recipe, keep):
     object.__setattr__(config, "emulate", True)
     float8.convert_to_float8_training(model, config=config, module_filter_fn=lambda _, name: keep(name))
     for module in model.modules():
-        if isinstance(module, nn.Linear):  # It follows only the GPU's autocast.
-            module.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+        if isinstance(module, Float8Linear):
+            module.forward = functools.partial(as_on_a_gpu, module)
     return model
 
 

@@ -22,7 +22,7 @@ static void expect_rule_error(const char *rule, const char *cause) {
   Graph *graph = load_graph_from_source(&context, library, &model, &(Instantiation){0})->graph;
   Module *module = module_new(&arena, library);
   assert_true(parse_source(&context, &rules, module));
-  assert_false(rewrite_graph(graph, module, NULL, 0, NULL));
+  assert_false(rewrite_graph(graph, &(Rewriting){.rules = module}));
   assert_non_null(strstr(context.error, cause));
   arena_release(&arena);
 }
@@ -55,7 +55,8 @@ static void count_firings(const Module *library, Context *context, const Pass *p
                          .parse = parse_source};
     assert_non_null(pipeline.graph);
     Fact facts[] = {{"target_has_scale_modes", row_scales}, {"forced", false}};
-    assert_true(rewrite_graph(pipeline.graph, pass_parse_rules(&pipeline, pass), facts, COUNT_OF(facts), fired));
+    assert_true(rewrite_graph(pipeline.graph,
+                              &(Rewriting){pass_parse_rules(&pipeline, pass), facts, COUNT_OF(facts), .fired = fired}));
   }
 }
 
