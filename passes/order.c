@@ -38,9 +38,13 @@ static const Step *source_of(const Schedule *schedule, const Step *step, const N
   return source && source->phase == step->phase ? source : NULL;
 }
 
+static bool only_rescales(const Step *step) {
+  return !step->is_gemm && body_count_terms(&step->body, TERM_LOAD, SPAN_FULL) == 1;
+}
+
 // A step whose results leave the phase runs soon, so that its operands die early: otherwise every weight gradient would
 // wait for the end of backward. It only lets pass the GEMMs that were waiting for the same kernel, whose operands can
-// then lodge in its result.
+// then lodge in its result. A GEMM counts as such a step if a last kernel only rescales its result.
 static void hasten_results(Schedule *schedule, Arena *arena) {
   Place *places = present_places(schedule, arena);
   bool *has_reader = NEW_ARRAY(arena, bool, schedule->steps.count);
@@ -52,7 +56,7 @@ static void hasten_results(Schedule *schedule, Arena *arena) {
       const Step *source = source_of(schedule, step, *read);
       if (!source)
         continue;
-      has_reader[source->position] = true;
+      has_reader[source->position] |= !source->is_gemm || has_reader[position] || !only_rescales(step);
       latest = MAX(latest, source->position);
       if (step->is_gemm && has_reader[position] && !source->is_gemm)
         last_gemm_after[source->position] = MAX(last_gemm_after[source->position], position);
@@ -105,6 +109,7 @@ void order_steps(Schedule *schedule) {
   schedule->steps.count = count;
   Arena scratch = arena_scratch(schedule->graph->arena);
   hasten_results(schedule, &scratch);
+  hasten_results(schedule, &scratch); // Those last kernels now follow their GEMMs.
   delay_preparations(schedule, &scratch);
   arena_release(&scratch);
 }

@@ -79,3 +79,14 @@ def test_deep_models_cast_each_weight_when_it_is_needed(tmp_path):
     chain = "linear(" * 12 + "x" + "".join(f", w{i})" for i in range(12))
     source.write_text(f"graph deep(x: bf16[M, 4096], {weights}) {{\n y = {chain}\n return y\n}}")
     assert Sizes(source, tmp_path / "deep.so", "--recipe=tensorwise", "--target=cpu")(16)[0] < 1.1 * 4096 * 4096
+
+
+def test_weight_gradients_do_not_wait_for_the_end_of_backward(tmp_path):
+    def workspace(layers):
+        weights = "".join(f", w{i}: bf16[512, 512]" for i in range(layers))
+        lines = "".join(f"x{i + 1} = tanh(linear(x{i}, w{i}))\n" for i in range(layers))
+        (tmp_path / "deep.ir").write_text(f"graph deep(x0: bf16[M, 512]{weights}) {{\n{lines}return x{layers}\n}}")
+        flags = "--train", "--recipe=rowwise", "--target=cpu", "-fsplit-gemm-scales"
+        return Sizes(tmp_path / "deep.ir", tmp_path / f"{layers}.so", *flags)(8192)[0]
+
+    assert workspace(16) < 1.2 * workspace(4)

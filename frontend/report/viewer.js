@@ -16,8 +16,8 @@ function element(tag, className, children = []) {
   return node;
 }
 
-const size = (bytes) => (bytes < 1e5 ? `${Math.round(bytes)} B` : `${(bytes / 1e6).toFixed(1)} MB`);
-const microseconds = (seconds) => `${(seconds * 1e6).toFixed(1)} µs`;
+const size = (bytes) => (bytes < 1e5 ? `${Math.round(bytes)}\u00a0B` : `${(bytes / 1e6).toFixed(1)}\u00a0MB`);
+const microseconds = (seconds) => `${(seconds * 1e6).toFixed(1)}\u00a0µs`;
 const moved = (launch) => launch.reads.bytes + launch.writes.bytes;
 const timing = ({ time }) => (time ? `${microseconds(time.seconds)}, floor ${microseconds(time.floor)}` : "");
 const linesOf = (remark) => (remark.file === model.path ? [remark.line] : []);
@@ -26,7 +26,9 @@ function light(...panes) {
   for (const pane of panes) {
     for (const node of pane.querySelectorAll("[tabindex]"))
       node.classList.toggle("lit", sourceLines.get(node).some((line) => chosenLines.includes(line)));
-    pane.querySelector(".lit")?.scrollIntoView({ block: "nearest" });
+    const columns = pane.querySelectorAll("#picture > div");
+    for (const column of columns.length ? columns : [pane])
+      if (!column.contains(document.activeElement)) column.querySelector(".lit")?.scrollIntoView({ block: "center" });
   }
 }
 
@@ -38,7 +40,6 @@ function linked(node, lines, detail = () => remarksOn(lines)) {
     chosenLines = lines;
     byId("detail").replaceChildren(...detail());
     light(byId("source"), byId("view"));
-    node.scrollIntoView({ block: "nearest" });
   };
   node.onkeydown = (event) => event.key === "Enter" && node.onclick();
   return node;

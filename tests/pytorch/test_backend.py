@@ -184,9 +184,9 @@ def test_every_weights_histories_are_saved_and_checked():
     gradients(compiled(net, "delayed"), batch())
     stored = fp8c.state_dict(net)
     assert stored["matrix.amax"][0] > 0 and stored["table.amax"][0] > 0
-    with pytest.raises(KeyError, match="no state table.typo"):
+    with pytest.raises(KeyError, match="has no state"):
         fp8c.load_state_dict(Net(), {"table.typo": stored["table.amax"]})
-    with pytest.raises(ValueError, match="must be torch.float32"):
+    with pytest.raises(ValueError, match="float32"):
         fp8c.load_state_dict(Net(), {"table.amax": stored["table.amax"].bfloat16()})
 
 

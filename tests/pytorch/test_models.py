@@ -69,9 +69,10 @@ def distance(model, wide):
     )
 
 
-def assert_as_close_as_torchao(model, wide, batches, recipe, keep=lambda _: True):
+def assert_as_close_as_torchao(model, wide, batches, recipe, keep=lambda _: True, vary=lambda _: None):
     peer, distances = under_torchao(wide, recipe, keep), []
     for ids in batches:
+        vary([model, peer, wide])
         for each in model, peer, wide:
             step(each, ids)
         distances.append((distance(model, wide), distance(peer, wide)))
@@ -122,10 +123,18 @@ def test_llama_with_checkpointing_and_a_filter():
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("way", WAYS)
 def test_pretrained_gpt2(way, recipe):
-    """Its outliers amplify a last-bit difference to a decibel or two on one batch, so this takes the mean of eight."""
+    """Jitter of 0.01% in the position embeddings moves torchao's own distance by up to 2.5 dB.
+
+    The first position has outliers whatever the text, so each of eight batches takes its own jitter.
+    """
 
     def keep(name, _=None):
         return name != "lm_head"  # torchao cannot take its 50257 rows.
+
+    def jitter(models):
+        factors = 1 + 1e-4 * torch.randn_like(wide.transformer.wpe.weight)
+        for each in models:
+            each.transformer.wpe.weight.data *= factors
 
     name = "openai-community/gpt2"
     wide = transformers.GPT2LMHeadModel.from_pretrained(name).eval()
@@ -135,7 +144,7 @@ def test_pretrained_gpt2(way, recipe):
         fp8c.convert(model, recipe, filter=keep)
     else:
         model = torch.compile(model, backend="fp8c", options={"recipe": recipe, "filter": keep})
-    assert_as_close_as_torchao(model, wide, ids.split(128, dim=1)[:8], recipe, keep)
+    assert_as_close_as_torchao(model, wide, ids.split(128, dim=1)[:8], recipe, keep, jitter)
     assert fp8c.report(model).wide_modules == ["lm_head"]
 
 

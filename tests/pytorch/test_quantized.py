@@ -62,13 +62,13 @@ def test_a_tied_head_of_another_name_stays_wide(tmp_path):
 @pytest.mark.slow
 @each_granularity
 def test_pretrained_perplexity(scales, tmp_path):
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    name = "HuggingFaceTB/SmolLM2-360M-Instruct"
     folder = huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     harness.fp8c("quantize", folder, f"--scales={scales}", "-o", tmp_path / "fp8")
-    windows = EXAMPLE["windows_of"](REAL_TEXT.read_text(), name, 8)
+    windows = EXAMPLE["windows_of"](REAL_TEXT.read_text(), name, 14)
     model = load(folder)
     wide = EXAMPLE["perplexity"](model, windows)
-    assert EXAMPLE["serve"](model, tmp_path / "fp8") == 210
+    assert EXAMPLE["serve"](model, tmp_path / "fp8") == 224
     served = EXAMPLE["perplexity"](model, windows)
     print(f"{scales}: {served:.3f}, and {wide:.3f} in bf16")
     assert served == pytest.approx(wide, rel=0.02)

@@ -4,22 +4,29 @@ import torch
 
 from fp8c.backend import backend as _backend
 from fp8c.backend.report import Report, report
+from fp8c.comparison import Comparison, compare
 from fp8c.compiler import CompileError
 from fp8c.conversion import Linear, convert
 from fp8c.layer import Layer, compile, load
+from fp8c.readings import Stats, check_finite, stats
 from fp8c.state import load_state_dict, state_dict
 
 __all__ = [
+    "Comparison",
     "CompileError",
     "Layer",
     "Linear",
     "Report",
+    "Stats",
+    "check_finite",
+    "compare",
     "compile",
     "convert",
     "load",
     "load_state_dict",
     "report",
     "state_dict",
+    "stats",
 ]
 
 # An installed package is found by its entry point, even before it is imported.

@@ -24,6 +24,11 @@ class Entry(enum.IntEnum):
     BACKWARD = 2
 
 
+class ProbeKind(enum.IntEnum):
+    CAST = 0
+    VALUE = 1
+
+
 class Extent(ctypes.Structure):
     _fields_ = (("factor", c_int64), ("powers", c_uint64))
 
@@ -37,6 +42,31 @@ class TensorInfo(ctypes.Structure):
         ("entries", c_uint),
         ("rank", c_int),
         ("shape", Extent * 6),
+    )
+
+
+class Probe(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("kind", c_int),
+        ("entry", c_int),
+        ("value", POINTER(TensorInfo)),
+        ("operation", c_char_p),
+        ("file", c_char_p),
+        ("line", c_int),
+        ("column", c_int),
+    )
+
+
+class Reading(ctypes.Structure):
+    _fields_ = (
+        ("elements", c_uint64),
+        ("saturated", c_uint64),
+        ("flushed", c_uint64),
+        ("amax", ctypes.c_float),
+        ("inverse_scale", ctypes.c_float),
+        ("first_nan", c_uint64),
+        ("first_infinity", c_uint64),
     )
 
 
@@ -102,4 +132,6 @@ class Descriptor(ctypes.Structure):
         ("error", CFUNCTYPE(c_char_p)),
         ("saved_term_count", c_int),
         ("saved_terms", POINTER(Extent)),
+        ("probe_count", c_int),
+        ("probes", POINTER(POINTER(Probe))),
     )

@@ -9,16 +9,19 @@ from torch import Tensor
 from fp8c import operators
 from fp8c.arguments import bind
 from fp8c.compiler import Program, build
+from fp8c.explain import explain
 from fp8c.library import Dimensions, Library, open_library
 from fp8c.tracing import one_node
 
 
 class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, library: Library, dimensions: Dimensions, state: list[Tensor], *inputs: Tensor) -> Any:
-        *outputs, saved = operators.forward(library.path, dimensions, inputs, state)
+    def forward(
+        ctx: Any, library: Library, origin: str, dimensions: Dimensions, state: list[Tensor], *inputs: Tensor
+    ) -> Any:
+        *outputs, saved = operators.forward(library.path, origin, dimensions, inputs, state)
         # State is not saved for backward: a hook might hand back a copy.
-        ctx.library, ctx.dimensions, ctx.state = library, dimensions, state
+        ctx.library, ctx.origin, ctx.dimensions, ctx.state = library, origin, dimensions, state
         ctx.save_for_backward(saved, *inputs)
         ctx.mark_non_differentiable(*(output for output in outputs if output.dtype.itemsize == 1))
         return tuple(outputs)
@@ -31,10 +34,10 @@ class _Step(torch.autograd.Function):
         saved, *inputs = ctx.saved_tensors
         given = {f"{port.name}.grad": gradient for port, gradient in zip(library.outputs, gradients, strict=True)}
         wanted = [given[port.name].contiguous() for port in library.output_gradients]
-        results = operators.backward(library.path, ctx.dimensions, saved, inputs, ctx.state, wanted)
+        results = operators.backward(library.path, ctx.origin, ctx.dimensions, saved, inputs, ctx.state, wanted)
         found = {port.name: result for port, result in zip(library.input_gradients, results, strict=True)}
         pairs = [(found.get(f"{port.name}.grad"), x) for port, x in zip(library.inputs, inputs, strict=True)]
-        return None, None, None, *(None if gradient is None else gradient.view_as(x) for gradient, x in pairs)
+        return None, None, None, None, *(None if gradient is None else gradient.view_as(x) for gradient, x in pairs)
 
 
 def _differentiated(names: Sequence[str], inputs: Sequence[Tensor]) -> list[str]:
@@ -45,7 +48,7 @@ def _differentiated(names: Sequence[str], inputs: Sequence[Tensor]) -> list[str]
 
 @one_node
 def run_library(
-    path: str, inputs: Sequence[Tensor], state: Mapping[str, Tensor], flattens: bool = False
+    path: str, inputs: Sequence[Tensor], state: Mapping[str, Tensor], flattens: bool = False, origin: str = ""
 ) -> list[Tensor]:
     """With `flattens`, an input's leading axes count as one.
 
@@ -58,18 +61,18 @@ def run_library(
     inputs = [tensor.contiguous() for tensor in inputs]
     differentiated = _differentiated([port.name for port in library.inputs], inputs)
     if not differentiated:
-        return list(operators.forward(path, dimensions, inputs, used_state)[:-1])
+        return list(operators.forward(path, origin, dimensions, inputs, used_state)[:-1])
     for name in differentiated:
         if all(port.name != f"{name}.grad" for port in library.input_gradients):
             raise ValueError(f"{name} requires a gradient, but {library.name} was compiled without one for it")
-    return list(_Step.apply(library, dimensions, used_state, *inputs))  # type: ignore[no-untyped-call]
+    return list(_Step.apply(library, origin, dimensions, used_state, *inputs))  # type: ignore[no-untyped-call]
 
 
-def build_for(program: Program, device: torch.device, differentiated: Sequence[str], has_state: bool) -> str:
+def training_flags(program: Program, differentiated: Sequence[str], has_state: bool) -> tuple[str, ...]:
     """Without gradients it is still a training build if there is state, since that one's forward changes none."""
     if 0 < len(differentiated) < len(program.inputs):
-        return build(program, device, f"--train={','.join(differentiated)}")
-    return build(program, device, "--train") if differentiated or has_state else build(program, device)
+        return (f"--train={','.join(differentiated)}",)
+    return ("--train",) if differentiated or has_state else ()
 
 
 @one_node
@@ -79,10 +82,13 @@ def run_program(
     state: Mapping[str, Tensor],
     trains: bool = True,
     flattens: bool = False,
+    origin: str = "",
 ) -> list[Tensor]:
     """`fields` is a Program as a plain tuple, which an FX graph can hold."""
     program = Program(*fields)
     device = [*inputs, *state.values()][0].device
     differentiated = _differentiated(program.inputs, inputs)
-    path = build_for(program, device, differentiated, bool(state)) if trains else build(program, device)
-    return run_library(path, inputs, state, flattens)
+    flags = training_flags(program, differentiated, bool(state)) if trains else ()
+    path = build(program, device, *flags)
+    explain(program, device, flags, origin)
+    return run_library(path, inputs, state, flattens, origin)

@@ -8,7 +8,7 @@ import pathlib
 import struct
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ import torch
 import fp8c_command
 
 ARCHITECTURES = 89, 90, 100, 120
+READ_FILES = "--tuning=", "--rules="
 
 
 class CompileError(RuntimeError):
@@ -29,6 +30,22 @@ class Program(NamedTuple):
     source: str
     flags: tuple[str, ...]
     inputs: tuple[str, ...]
+
+
+def checked_flags(flags: Sequence[str]) -> tuple[str, ...]:
+    """The compiler runs in another folder, so paths become absolute."""
+    if isinstance(flags, str):
+        raise TypeError("flags must be a list of strings")
+    return tuple(
+        f"{name}={os.path.abspath(path)}" if f"{name}=" in (*READ_FILES, "--dump-kernels=", "--report=") else flag
+        for flag in flags
+        for name, _, path in [flag.partition("=")]
+    )
+
+
+def explains(flag: str) -> bool:
+    """Such a flag changes no library, and must work even if that is cached."""
+    return flag in ("--remarks", "--remarks=json") or flag.startswith("--report=")
 
 
 def target_for(device: torch.device) -> str:
@@ -71,7 +88,7 @@ def _cache_folder() -> pathlib.Path:
     return pathlib.Path(_private_folder().name)
 
 
-def _digest(data: bytes) -> str:
+def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
@@ -81,30 +98,31 @@ def _cached(key: str, make: Callable[[], bytes]) -> str:
     with path.with_suffix(".sum").open("a+") as checksum:
         fcntl.flock(checksum, fcntl.LOCK_EX)
         checksum.seek(0)
-        if not path.exists() or checksum.buffer.read() != _digest(path.read_bytes()).encode():
+        if not path.exists() or checksum.buffer.read() != digest(path.read_bytes()).encode():
             data = make()
             unfinished = path.with_suffix(".part")
             unfinished.write_bytes(data)
             unfinished.replace(path)
             checksum.truncate(0)
-            checksum.write(_digest(data))
+            checksum.write(digest(data))
     return str(path)
 
 
 def store(library: bytes) -> str:
     """A path that is named for these bytes. dlopen knows a library by its path, so it would miss a rewritten file."""
-    return _cached(_digest(library), lambda: library)
+    return _cached(digest(library), lambda: library)
 
 
 @functools.cache
 def _compiler_digest() -> str:
     try:
-        return _digest(fp8c_command.executable().read_bytes())
+        return digest(fp8c_command.executable().read_bytes())
     except OSError as error:
         raise CompileError(f"cannot read the compiler, {error.filename}: {error.strerror}") from None
 
 
-def _run_compiler(program: Program, flags: tuple[str, ...]) -> bytes:
+def run_compiler(program: Program, flags: tuple[str, ...]) -> tuple[bytes, str]:
+    """Gives the library, and what the compiler printed."""
     with tempfile.TemporaryDirectory(prefix="fp8c-") as folder:
         pathlib.Path(folder, program.file_name).write_text(program.source, "utf-8")
         done = subprocess.run(
@@ -117,13 +135,13 @@ def _run_compiler(program: Program, flags: tuple[str, ...]) -> bytes:
         )
         if done.returncode:
             raise CompileError(done.stderr.strip() or f"the compiler ended with status {done.returncode}")
-        return pathlib.Path(folder, "compiled.so").read_bytes()
+        return pathlib.Path(folder, "compiled.so").read_bytes(), done.stdout
 
 
 @functools.cache
 def build(program: Program, device: torch.device, *more_flags: str) -> str:
     """The path of the compiled library."""
-    flags = *program.flags, *more_flags, f"--target={target_for(device)}"
-    tunings = [pathlib.Path(flag.partition("=")[2]).read_bytes() for flag in flags if flag.startswith("--tuning=")]
-    key = _digest(repr((_compiler_digest(), program.source, flags, tunings)).encode())
-    return _cached(key, lambda: _run_compiler(program, flags))
+    flags = *(flag for flag in program.flags if not explains(flag)), *more_flags, f"--target={target_for(device)}"
+    files = [pathlib.Path(flag.partition("=")[2]).read_bytes() for flag in flags if flag.startswith(READ_FILES)]
+    key = digest(repr((_compiler_digest(), program.source, flags, files)).encode())
+    return _cached(key, lambda: run_compiler(program, flags)[0])

@@ -3,7 +3,7 @@
 import functools
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fp8c.autograd import run_program
 from fp8c.compiler import Program
 from fp8c.library import WIDE_TYPE_NAMES
+from fp8c.origin import Origin
 from fp8c.recipes import Choices, Filter
 from fp8c.state import HISTORIES, HISTORY_LENGTH, Stateful, fresh
 from fp8c.tracing import one_node
@@ -48,6 +49,7 @@ def converted_linear(
     bias: Tensor | None,
     state: Mapping[str, Tensor],
     transposed: bool,
+    origin: str,
 ) -> Tensor:
     tensors = {"input": x, "weight": weight} | ({} if bias is None else {"bias": bias})
     outputs, features = map(int, weight.shape[::-1] if transposed else weight.shape)
@@ -60,7 +62,7 @@ def converted_linear(
     program = _program(flags, types, computed_in, features, outputs, transposed)
     tensors["input"] = x if x.dim() > 1 else x.unsqueeze(0)
     named_state = {f"weight.{name}": history for name, history in state.items()}
-    (y,) = run_program(tuple(program), list(tensors.values()), named_state, flattens=True)
+    (y,) = run_program(tuple(program), list(tensors.values()), named_state, flattens=True, origin=origin)
     return y.view(*x.shape[:-1], outputs)
 
 
@@ -69,9 +71,11 @@ class Converted(Stateful):
     bias: Any
     fp8c_recipe: str
     _fp8c_flags: tuple[str, ...]
+    _fp8c_origin: str
     _transposed = False
 
-    def _choose(self, choices: Choices) -> None:
+    def _choose(self, choices: Choices, name: str = "") -> None:
+        self._fp8c_origin = Origin(name, {}, {}).encoded() if choices.needs_origins else ""
         self.fp8c_recipe, self._fp8c_flags = choices.recipe, choices.flags
         kept = getattr(self, "fp8c_state", {})
         self.fp8c_state = {
@@ -83,7 +87,9 @@ class Converted(Stateful):
         if not isinstance(input, Tensor):
             raise TypeError(f"input must be a tensor, not {type(input).__name__}")
         state = self.state_on(self.weight.device)
-        return converted_linear(self._fp8c_flags, input, self.weight, self.bias, state, self._transposed)
+        return converted_linear(
+            self._fp8c_flags, input, self.weight, self.bias, state, self._transposed, self._fp8c_origin
+        )
 
 
 class Linear(Converted, nn.Linear):
@@ -106,12 +112,19 @@ def replacements() -> dict[type[nn.Module], type[Converted]]:
     return {nn.Linear: Linear, conv1d.Original: conv1d.Conv1D}
 
 
-def convert(model: Model, recipe: str = "rowwise", *, filter: Filter | None = None, recompute: str = "all") -> Model:
+def convert(
+    model: Model,
+    recipe: str = "rowwise",
+    *,
+    filter: Filter | None = None,
+    recompute: str = "all",
+    flags: Sequence[str] = (),
+) -> Model:
     """Converts each nn.Linear and Hugging Face Conv1D for which `filter(name, weight)` holds, and returns the model.
 
     The modules stay the same objects, with the same parameters and hooks.
     """
-    choices, classes = Choices(recipe, recompute), replacements()
+    choices, classes = Choices(recipe, recompute, flags), replacements()
     linears: dict[str, Any] = {name: each for name, each in model.named_modules() if isinstance(each, tuple(classes))}
     chosen = {name: module for name, module in linears.items() if not filter or filter(name, module.weight)}
     left = []
@@ -119,7 +132,7 @@ def convert(model: Model, recipe: str = "rowwise", *, filter: Filter | None = No
         if type(module) in classes and "forward" not in vars(module):
             module.__class__ = classes[type(module)]
         if isinstance(module, Converted):
-            module._choose(choices)
+            module._choose(choices, name)
         else:
             left.append(f"{name} ({type(module).__name__})")
     if left:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fp8c.arguments import check_tensors
 from fp8c.autograd import run_library, run_program
-from fp8c.compiler import Program, build, is_whole_library, store
+from fp8c.compiler import Program, build, checked_flags, is_whole_library, store
 from fp8c.library import Library, open_library
 from fp8c.state import Stateful, fresh
 from fp8c.tracing import untraced
@@ -81,11 +81,6 @@ class LoadedLayer(Layer):
         return run_library(self._path, inputs, state)
 
 
-def _from_any_folder(flag: str) -> str:
-    name, _, path = flag.partition("=")
-    return f"{name}={os.path.abspath(path)}" if name in ("--tuning", "--dump-kernels") else flag
-
-
 def compile(
     path: str | os.PathLike[str],
     *,
@@ -100,12 +95,10 @@ def compile(
 
     `sizes` fixes dimensions, as -D does. `flags` are further options of the fp8c command, such as "--recompute=all".
     """
-    if isinstance(flags, str):
-        raise TypeError("flags must be a list of strings")
     words = [f"-D{name}={size}" for name, size in (sizes or {}).items()] + [f"--recipe={recipe}"]
     words += [f"--graph={graph}"] if graph else []
     file = pathlib.Path(path)
-    program = Program(file.name, file.read_text("utf-8"), (*words, *map(_from_any_folder, flags)), ())
+    program = Program(file.name, file.read_text("utf-8"), (*words, *checked_flags(flags)), ())
     chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     return CompiledLayer(program, train, torch.empty(0, device=chosen).device)
 

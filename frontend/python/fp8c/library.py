@@ -49,12 +49,31 @@ class Port(NamedTuple):
     dtype: torch.dtype
     extents: tuple[Extent, ...]
 
+    @staticmethod
+    def read(place: int, info: abi.TensorInfo) -> "Port":
+        extents = tuple(map(Extent.read, info.shape[: info.rank]))
+        return Port(place, info.name.decode(), Role(info.role), DTYPES[info.type], extents)
+
     def shape(self, dimensions: Dimensions) -> list[Any]:
         return [extent.size(dimensions) for extent in self.extents]
 
     def allocate(self, dimensions: Dimensions, device: torch.device) -> torch.Tensor:
         make = torch.zeros if self.role == Role.ACCUMULATOR else torch.empty
         return make(self.shape(dimensions), dtype=self.dtype, device=device)
+
+
+class Probe(NamedTuple):
+    kind: abi.ProbeKind
+    entry: Entry
+    value: Port
+    operation: str
+    file: str
+    line: int
+
+    @staticmethod
+    def read(probe: abi.Probe) -> "Probe":
+        value, file = Port.read(0, probe.value.contents), probe.file.decode(errors="replace")
+        return Probe(abi.ProbeKind(probe.kind), Entry(probe.entry), value, probe.operation.decode(), file, probe.line)
 
 
 def allocate_area(size: int, device: torch.device) -> torch.Tensor:
@@ -70,7 +89,7 @@ def allocate_area(size: int, device: torch.device) -> torch.Tensor:
 def _load_nvidia_libraries() -> None:
     """The runtime finds these if they are in the process, as they are with a PyTorch for CUDA 13."""
     wheels = fp8c_command.nvidia_wheels()
-    for name in "libcublasLt.so.13", "libnvrtc.so.13":
+    for name in "libcublasLt.so.13", "libnvrtc.so.13", "libnvtx3interop.so.1":
         try:
             ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_NOW)
         except OSError:
@@ -91,16 +110,12 @@ class Library:
         self.trains = bool(descriptor.entries >> Entry.BACKWARD & 1)
         self.dimension_names = [name.decode() for name in descriptor.dimension_names[: descriptor.dimension_count]]
         self.saved_terms = [Extent.read(term) for term in descriptor.saved_terms[: descriptor.saved_term_count]]
-        self.ports = [self._read_port(place) for place in range(descriptor.tensor_count)]
+        self.ports = [Port.read(place, descriptor.tensors[place].contents) for place in range(descriptor.tensor_count)]
+        self.probes = [Probe.read(probe.contents) for probe in descriptor.probes[: descriptor.probe_count]]
         self.inputs, self.outputs, self.state = map(self._with_role, (Role.INPUT, Role.OUTPUT, Role.STATE))
         self.output_gradients = self._with_role(Role.OUTPUT_GRADIENT)
         self.input_gradients = self._with_role(Role.INPUT_GRADIENT, Role.ACCUMULATOR)
         self._models: dict[int, ctypes.c_void_p] = {}
-
-    def _read_port(self, place: int) -> Port:
-        info = self.descriptor.tensors[place].contents
-        extents = tuple(map(Extent.read, info.shape[: info.rank]))
-        return Port(place, info.name.decode(), Role(info.role), DTYPES[info.type], extents)
 
     def _with_role(self, *roles: Role) -> list[Port]:
         return [port for port in self.ports if port.role in roles]
@@ -113,8 +128,7 @@ class Library:
         """Models stay open for good: a CUDA graph may hold their kernels."""
         index = device.index or 0
         if index not in self._models:
-            if device.type == "cuda":
-                _load_nvidia_libraries()
+            _load_nvidia_libraries()
             model = ctypes.c_void_p()
             self._check(self.descriptor.open(ctypes.byref(self.descriptor), index, model))
             self._models[index] = model

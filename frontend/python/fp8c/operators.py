@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fp8c import abi
+from fp8c import abi, readings
 from fp8c.abi import Entry
 from fp8c.library import Dimensions, Library, Port, allocate_area, open_library
 
@@ -20,52 +20,78 @@ def _addressable(tensor: Tensor) -> Tensor:
 
 
 def _call(
-    library: Library, entry: Entry, dimensions: Dimensions, ports: list[Port], tensors: list[Tensor], saved: Tensor
+    library: Library,
+    origin: str,
+    entry: Entry,
+    dimensions: Dimensions,
+    ports: list[Port],
+    tensors: list[Tensor],
+    saved: Tensor,
 ) -> None:
     sizes = library.sizes(dimensions)
     workspace = allocate_area(sizes.workspace_bytes, saved.device)
     call = library.describe_call(entry, dimensions, zip(ports, tensors, strict=True), workspace, saved)
+    if library.probes:
+        call.readings = readings.area_for(library, entry, origin, list(dimensions), saved.device).data_ptr()
     if sizes.prepared_bytes:  # Each time: one library serves many layers, and cannot tell that a tensor is unchanged.
         _prepared = library.prepare(call, sizes.prepared_bytes, saved.device)
     library.enqueue(call, saved.device)
 
 
-def _forward(path: str, dimensions: Dimensions, inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
+def _forward(path: str, origin: str, dimensions: Dimensions, inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
     library, device = open_library(path), [*inputs, *state][0].device
     outputs = [port.allocate(dimensions, device) for port in library.outputs]
     saved = allocate_area(library.saved_bytes(dimensions), device)
     ports = library.inputs + library.state + library.outputs
-    _call(library, Entry.FORWARD, dimensions, ports, [*map(_addressable, inputs), *state, *outputs], saved)
+    _call(library, origin, Entry.FORWARD, dimensions, ports, [*map(_addressable, inputs), *state, *outputs], saved)
     return [*outputs, saved]
 
 
-def _forward_results(path: str, dimensions: Dimensions, inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
+def _forward_results(
+    path: str, origin: str, dimensions: Dimensions, inputs: list[Tensor], state: list[Tensor]
+) -> list[Tensor]:
     library, device = open_library(path), [*inputs, *state][0].device
     saved = torch.empty(library.saved_bytes(dimensions), dtype=torch.uint8, device=device)
     return [*(port.allocate(dimensions, device) for port in library.outputs), saved]
 
 
-def _backward_results(path: str, dimensions: Dimensions, saved: Tensor, *_: Sequence[Tensor]) -> list[Tensor]:
+def _backward_results(
+    path: str, origin: str, dimensions: Dimensions, saved: Tensor, *_: Sequence[Tensor]
+) -> list[Tensor]:
     return [port.allocate(dimensions, saved.device) for port in open_library(path).input_gradients]
 
 
 def _backward(
-    path: str, dimensions: Dimensions, saved: Tensor, inputs: list[Tensor], state: list[Tensor], gradients: list[Tensor]
+    path: str,
+    origin: str,
+    dimensions: Dimensions,
+    saved: Tensor,
+    inputs: list[Tensor],
+    state: list[Tensor],
+    gradients: list[Tensor],
 ) -> list[Tensor]:
     library = open_library(path)
-    results = _backward_results(path, dimensions, saved)
+    results = _backward_results(path, origin, dimensions, saved)
     if saved.data_ptr() % abi.WORKSPACE_ALIGNMENT:  # A hook has moved it.
         saved = allocate_area(saved.numel(), saved.device).copy_(saved)
     ports = library.inputs + library.output_gradients + library.state + library.input_gradients
-    _call(library, Entry.BACKWARD, dimensions, ports, [*map(_addressable, inputs + gradients), *state, *results], saved)
+    _call(
+        library,
+        origin,
+        Entry.BACKWARD,
+        dimensions,
+        ports,
+        [*map(_addressable, inputs + gradients), *state, *results],
+        saved,
+    )
     return results
 
 
 _operators = torch.library.Library("fp8c", "DEF")
-_operators.define("forward(str path, SymInt[] dimensions, Tensor[] inputs, Tensor[] state) -> Tensor[]")
+_operators.define("forward(str path, str origin, SymInt[] dimensions, Tensor[] inputs, Tensor[] state) -> Tensor[]")
 _operators.define(
-    "backward(str path, SymInt[] dimensions, Tensor saved, Tensor[] inputs, Tensor[] state, Tensor[] gradients)"
-    " -> Tensor[]"
+    "backward(str path, str origin, SymInt[] dimensions, Tensor saved, Tensor[] inputs, Tensor[] state,"
+    " Tensor[] gradients) -> Tensor[]"
 )
 _operators.impl("forward", _forward, "CompositeExplicitAutograd")
 _operators.impl("backward", _backward, "CompositeExplicitAutograd")

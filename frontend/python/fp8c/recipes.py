@@ -1,9 +1,11 @@
 """The choices that `convert` and the back end share."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
+
+from fp8c.compiler import checked_flags, explains
 
 RECIPES = "rowwise", "rowwise_with_gw_hp", "tensorwise", "delayed", "blockwise", "none"
 RECOMPUTED = "auto", "weights", "all"
@@ -15,6 +17,7 @@ class Choices:
     recipe: str = "rowwise"
     # A saved FP8 weight would undo FSDP2's sharding, and a saved FP8 input would need more memory than bf16 does.
     recompute: str = "all"
+    more_flags: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, known in ("recipe", RECIPES), ("recompute", RECOMPUTED):
@@ -27,4 +30,9 @@ class Choices:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return f"--recipe={self.recipe}", f"--recompute={self.recompute}"
+        return f"--recipe={self.recipe}", f"--recompute={self.recompute}", *checked_flags(self.more_flags)
+
+    @property
+    def needs_origins(self) -> bool:
+        """An origin makes equal layers differ, which can cost torch.compile a graph for each."""
+        return any(explains(flag) or flag in ("--stats", "--check-finite") for flag in self.flags)

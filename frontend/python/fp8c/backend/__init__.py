@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from fp8c.autograd import build_for
+from fp8c.autograd import training_flags
 from fp8c.backend.report import GRAPHS
 from fp8c.backend.rewrite import FILTERED, GraphRewriter, History, Rewriting
 from fp8c.backend.translate import example
+from fp8c.compiler import build
+from fp8c.explain import explain
 from fp8c.recipes import Choices
 from fp8c.state import fresh, move, state_of_weight
 
@@ -54,7 +56,9 @@ def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str
         name.replace("-", "_"): value for name, value in options.items()
     }
     for name in settings.keys() - torch._inductor.list_options():
-        raise ValueError(f"unknown option {name!r}; fp8c takes recipe, recompute, filter, mode and Inductor's options")
+        raise ValueError(
+            f"unknown option {name!r}; fp8c takes recipe, recompute, filter, flags, mode and Inductor's options"
+        )
     return settings
 
 
@@ -71,7 +75,8 @@ class Backend:
         from torch._inductor.compile_fx import compile_fx
 
         rest = dict(options or {})
-        choices = Choices(**{name: rest.pop(name) for name in ("recipe", "recompute") if name in rest})
+        chosen = {name: rest.pop(name) for name in ("recipe", "recompute") if name in rest}
+        choices = Choices(**chosen, more_flags=rest.pop("flags", ()))
         rewriting = Rewriting(choices, rest.pop("filter", None))
         settings = _inductor_settings(rest.pop("mode", mode), rest)
         module = _editable_copy(module)
@@ -79,8 +84,14 @@ class Backend:
         inputs = {node: place for place, node in enumerate(placeholders)}
         histories = GraphRewriter(rewriting, module, inputs).rewrite()
         with ThreadPoolExecutor(MOST_COMPILERS) as pool:  # Tracing would compile them one by one.
-            for job in [pool.submit(build_for, *needs, has_state=choices.has_state) for needs in rewriting.builds]:
+            jobs = [
+                pool.submit(build, program, device, *training_flags(program, differentiated, choices.has_state))
+                for program, device, differentiated in {call[:3] for call in rewriting.calls}
+            ]
+            for job in jobs:
                 job.result()
+        for program, device, differentiated, origin in rewriting.calls:  # Tracing is skipped if PyTorch has cached it.
+            explain(program, device, training_flags(program, differentiated, choices.has_state), origin)
         examples = [
             example(placeholders[history.weight]).new_empty(history.port.shape(()), dtype=history.port.dtype)
             for history in histories

@@ -2,7 +2,6 @@
 
 import dataclasses
 import operator
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from fp8c.autograd import run_program
 from fp8c.backend.effects import may_mutate
+from fp8c.backend.naming import module_name, origin_of
 from fp8c.backend.regions import Region
 from fp8c.backend.report import Report, Taken
 from fp8c.backend.source import Source, write_source
@@ -31,22 +31,14 @@ class Rewriting:
     filter: Filter | None
     report: Report = dataclasses.field(default_factory=Report)
     weights: set[int] = dataclasses.field(default_factory=set)  # The places of the inputs that are FP8 weights.
-    builds: set[tuple[Program, torch.device, tuple[str, ...]]] = dataclasses.field(default_factory=set)
+    # Each region's program, device, differentiated inputs and origin.
+    calls: list[tuple[Program, torch.device, tuple[str, ...], str]] = dataclasses.field(default_factory=list)
 
 
 class History(NamedTuple):
     weight: int  # Its place among the outermost graph's inputs.
     name: str
     port: Port
-
-
-def _linear_name(node: Node) -> str:
-    """The path of the module that calls it, from a source such as L['self']._modules['mlp'].up."""
-    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    # A decorator around forward, or PyTorch's wrapper for its own modules, knows the module by one of these names.
-    words = re.findall(r"\w+", re.sub(r"L\['args'\]\[0\]|L\['fn'\]", "", paths[-1])) if paths else []
-    hidden = "L", "G", "getattr", "self", "_modules", "_orig_mod", "_checkpoint_wrapped_module"
-    return ".".join(word for word in words if word not in hidden) or node.name
 
 
 def _forget_size_queries(graph: Graph) -> None:
@@ -73,7 +65,7 @@ class GraphRewriter:
     def _translate(self, node: Node) -> Translation:
         step = translate(node)
         chooses = self.rewriting.filter
-        if step.weight and chooses and not chooses(_linear_name(node), example(step.weight)):
+        if step.weight and chooses and not chooses(module_name(node), example(step.weight)):
             raise Untranslatable(FILTERED)
         return step
 
@@ -95,7 +87,7 @@ class GraphRewriter:
             for name, (weight, rest) in owners.items()
         }
 
-    def _call(self, region: Region, source: Source) -> dict[Node, Node]:
+    def _call(self, region: Region, source: Source, origin: str) -> dict[Node, Node]:
         """Adds the call behind the region, and returns what stands for each of its outputs."""
         graph, last = self.graph, region.steps[-1].node
         device = example(last).device
@@ -108,7 +100,9 @@ class GraphRewriter:
                 for node in region.inputs
             ]
             call = graph.call_function(
-                run_program, (tuple(source.program), [*arguments, *source.weights.values()], state), {"flattens": True}
+                run_program,
+                (tuple(source.program), [*arguments, *source.weights.values()], state),
+                {"flattens": True, "origin": origin},
             )
             results = {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(source.results)}
             return {
@@ -121,8 +115,9 @@ class GraphRewriter:
             step.guard()
         source = write_source(region, self.rewriting.choices, self.inputs.__contains__)
         early_users = region.early_users()
-        self._record(region, source)
-        stand_ins = self._call(region, source)
+        origin = origin_of(region, source).encoded() if self.rewriting.choices.needs_origins else ""
+        self._record(region, source, origin)
+        stand_ins = self._call(region, source, origin)
         for node in reversed(early_users):
             max(stand_ins.values()).append(node)
         for node, stand_in in stand_ins.items():
@@ -135,17 +130,17 @@ class GraphRewriter:
             self.graph.erase_node(step.node)
             del self.translations[step.node]
 
-    def _record(self, region: Region, source: Source) -> None:
+    def _record(self, region: Region, source: Source, origin: str) -> None:
         weights, rewriting = list(source.weights.values()), self.rewriting
         rewriting.weights.update(self.inputs[node] for node in weights if node in self.inputs)
         ops = [op_name(step.node) for step in region.steps]
         rewriting.report.taken.append(
-            Taken([_linear_name(step.node) for step in region.linears], ops, source.program.source)
+            Taken([module_name(step.node) for step in region.linears], ops, source.program.source)
         )
         trains = any(example(node).requires_grad for node in region.outputs)
         named = zip(source.program.inputs, region.inputs + weights, strict=True)
         differentiated = tuple(name for name, node in named if trains and example(node).requires_grad)
-        rewriting.builds.add((source.program, example(weights[0]).device, differentiated))
+        rewriting.calls.append((source.program, example(weights[0]).device, differentiated, origin))
 
     def _enter_checkpoint(self, node: Node) -> None:
         body_attribute: Any = node.args[0]
@@ -161,7 +156,7 @@ class GraphRewriter:
     def _note_left(self, node: Node, reason: str) -> None:
         report, name = self.rewriting.report, op_name(node)
         if name in (*LINEARS, *MODULES_WITH_LINEARS):
-            report.left_linears[_linear_name(node)] = reason
+            report.left_linears[module_name(node)] = reason
         elif isinstance(example(node), torch.Tensor):
             report.left_ops[name, reason] += 1
 
@@ -193,7 +188,7 @@ class GraphRewriter:
         for inner in held.modules() if isinstance(held, GraphModule) else ():
             for node in inner.graph.nodes if isinstance(inner, GraphModule) else ():
                 if op_name(node) in LINEARS:
-                    self.rewriting.report.left_linears[_linear_name(node)] = "it is inside a higher-order op"
+                    self.rewriting.report.left_linears[module_name(node)] = "it is inside a higher-order op"
 
 
 def _with_tokens_of(matrix: torch.Tensor, other: torch.Tensor | None) -> torch.Tensor:

@@ -16,6 +16,7 @@ class Source(NamedTuple):
     program: Program
     weights: dict[str, Node]  # These inputs follow the region's own.
     results: list[Node]
+    nodes: dict[str, Node]  # By name. Line n + 2 computes vn.
 
 
 def _declaration(name: str, node: Node, has_tokens: bool) -> str:
@@ -32,6 +33,7 @@ def write_source(region: Region, choices: Choices, can_hold_state: Callable[[Nod
     declarations += [_declaration(name, node, False) for node, name in weight_names.items()]
     inputs = (*names.values(), *weight_names.values())
     lines: list[str] = []
+    nodes = {name: node for node, name in (names | weight_names).items()}
     for step in region.steps:
         # With nowhere to keep a history, each step would be a first step, and that is the same as tensorwise.
         homeless = choices.has_state and step.weight and not can_hold_state(step.weight)
@@ -43,8 +45,9 @@ def write_source(region: Region, choices: Choices, can_hold_state: Callable[[Nod
         if step.kind != Kind.RENAMES:
             lines.append(f"v{len(lines)} = {names[step.node]}")
             names[step.node] = f"v{len(lines) - 1}"
+            nodes[names[step.node]] = step.node
     results = list(dict.fromkeys(map(region.origin, region.outputs)))
     lines.append(f"return {', '.join(names[node] for node in results)}")
     text = f"graph region({', '.join(declarations)}) {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
     program = Program("region.ir", text, choices.flags, inputs)
-    return Source(program, {name: node for node, name in weight_names.items()}, results)
+    return Source(program, {name: node for node, name in weight_names.items()}, results, nodes)

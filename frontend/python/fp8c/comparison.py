@@ -1,0 +1,73 @@
+"""What each recipe would cost each linear of a model."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fp8c.conversion import converted_linear, replacements
+from fp8c.recipes import RECIPES, Choices
+
+PARTS = "output", "input gradient", "weight gradient"
+
+
+class Comparison(dict[tuple[str, str], dict[str, float]]):
+    """By a module's name and one of PARTS, and then by recipe: decibels from the wide result."""
+
+    def __str__(self) -> str:
+        recipes = list(next(iter(self.values()), ()))
+        rows = (
+            "".join(f"{row[recipe]:{len(recipe)}.1f}  " for recipe in recipes) + f"{part} of {name}"
+            for (name, part), row in self.items()
+        )
+        return "\n".join(["".join(f"{recipe}  " for recipe in recipes) + "dB from the wide result", *rows])
+
+
+def _results(module: nn.Module, recipe: str, x: Tensor, dtype: torch.dtype, gradient: Tensor | None) -> list[Tensor]:
+    assert isinstance(module.weight, Tensor)
+    x, weight = (tensor.detach().requires_grad_(gradient is not None) for tensor in (x, module.weight))
+    flags = Choices(recipe.replace("delayed", "tensorwise")).flags  # As on its first step.
+    with torch.enable_grad(), torch.autocast(x.device.type, dtype, enabled=dtype != torch.float32):
+        y = converted_linear(flags, x, weight, None, {}, not isinstance(module, nn.Linear), "")
+    return [y.detach(), *(() if gradient is None else torch.autograd.grad(y, (x, weight), gradient))]
+
+
+def compare(model: nn.Module, step: Callable[[], object], recipes: Sequence[str] = RECIPES[:-1]) -> Comparison:
+    """Calls `step`, which runs the uncompiled model and perhaps backward. Recipes then repeat each linear alone."""
+    for recipe in recipes:
+        Choices(recipe)
+    calls: list[tuple[str, nn.Module, Tensor, torch.dtype, list[Tensor]]] = []
+
+    def record(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        gradients: list[Tensor] = []
+        calls.append((name, module, inputs[0].detach().clone(), output.dtype, gradients))
+        if output.requires_grad:
+            output.register_hook(gradients.append)
+
+    linears: Iterator[tuple[str, nn.Module]] = (
+        (name, each) for name, each in model.named_modules() if isinstance(each, tuple(replacements()))
+    )
+    hooks = [module.register_forward_hook(functools.partial(record, name)) for name, module in linears]
+    try:
+        step()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    if not calls:
+        raise ValueError("step called none of the model's linears")
+    squares: dict[tuple[str, str], dict[str, Tensor | int]] = collections.defaultdict(
+        lambda: collections.defaultdict(int)
+    )
+    for name, module, x, dtype, gradients in calls:
+        run = functools.partial(_results, module, x=x, dtype=dtype, gradient=gradients[0] if gradients else None)
+        wide = run("none")
+        for recipe in "none", *recipes:
+            errors = wide if recipe == "none" else [a.double() - b for a, b in zip(run(recipe), wide, strict=True)]
+            for part, error in zip(PARTS, errors, strict=False):
+                squares[name, part][recipe] += error.double().square().sum()
+    return Comparison(
+        (key, {recipe: float(10 * torch.as_tensor(row["none"] / row[recipe]).log10()) for recipe in recipes})
+        for key, row in squares.items()
+    )
