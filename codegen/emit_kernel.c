@@ -296,7 +296,10 @@ static void print_signature(const Emitter *emitter, Text *out, const char *name)
     text_join(&parameters, ", ", "Reading *readings");
   for (int i = 0; i < emitter->identifiers.open.count; i++)
     text_join(&parameters, ", ", FORMAT("Index %s", emitter->identifiers.open.names[i]));
-  text_print(out, "KERNEL(%d) %s(%s) {\n", geometry->across * geometry->down, name, parameters.data);
+  // Several counters' registers would otherwise leave room for only one block on a multiprocessor.
+  int threads = geometry->across * geometry->down;
+  bool crowded = emitter->spec->instruments.stats && emitter->result.probes.count > 2 && threads <= 256;
+  text_print(out, "KERNEL(%d%s) %s(%s) {\n", threads, crowded ? ", 2" : "", name, parameters.data);
 }
 
 // Loads go first, so that they are in flight while the scales are worked out.

@@ -34,20 +34,33 @@ template <class T, Span SPAN, class B> struct CastCounter {
            (SPAN & PER_COLUMN ? block.has_lane(i) : block.x == 0 && block.column_block == 0);
   }
 
+  // Most chunks have nothing to count, which their least and largest magnitudes tell for half the work.
   template <class X, class S, class V> DEVICE void add(int row, const X &x, const S &scales, const V &scaled) {
     // Halfway past the largest value, and halfway to the smallest. Ties go to the even code.
     constexpr unsigned HALFWAY = ((T::LARGEST * 2 + 1) << (22 - T::MANTISSA)) + ((127 - T::BIAS) << 23);
+    constexpr int LANES = SPAN & PER_COLUMN ? B::LANES : 1, AT_ONCE = SPAN & PER_COLUMN ? CHUNK : 1;
     float overflows = as_float(HALFWAY + (T::LARGEST % 2 == 0));
     float vanishes = as_float((127 - T::BIAS - T::MANTISSA) << 23);
     UNROLL
-    for (int i = 0; i < (SPAN & PER_COLUMN ? B::LANES : 1); i++)
-      if (counts(row, B::IS_RAGGED ? i : i / CHUNK * CHUNK)) {
-        float magnitude = fabsf(lane(scaled, i));
-        amax = larger(amax, fabsf(lane(x, i)));
-        scale = lanes_of<S> > 1 || i == 0 ? smaller(scale, fabsf(lane(scales, i))) : scale;
+    for (int first = 0; first < LANES; first += AT_ONCE) {
+      float least = INFINITY, most = 0;
+      UNROLL
+      for (int i = first; i < first + AT_ONCE; i++)
+        if (counts(row, B::IS_RAGGED ? i : first)) {
+          amax = larger(amax, fabsf(lane(x, i)));
+          scale = lanes_of<S> > 1 || i == 0 ? smaller(scale, fabsf(lane(scales, i))) : scale;
+          least = smaller(least, fabsf(lane(scaled, i)));
+          most = larger(most, fabsf(lane(scaled, i)));
+        }
+      if (least > vanishes && most < overflows)
+        continue;
+      UNROLL
+      for (int i = first; i < first + AT_ONCE; i++) {
+        float magnitude = counts(row, B::IS_RAGGED ? i : first) ? fabsf(lane(scaled, i)) : 0;
         saturated += magnitude >= overflows;
         flushed += magnitude > 0 && magnitude <= vanishes;
       }
+    }
   }
 
   DEVICE void finish(Reading *reading, Index elements) const {

@@ -1,5 +1,6 @@
 """A model.so with its memory held from call to call, and with a choice of which launches run."""
 
+import ctypes
 import pathlib
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -20,6 +21,7 @@ class Library:
         sizes = library.sizes(self.dimensions)
         self.workspace = allocate_area(sizes.workspace_bytes, self.device)
         self.saved = allocate_area(sizes.saved_bytes, self.device)
+        self.readings = torch.zeros(len(library.probes), ctypes.sizeof(abi.Reading), dtype=torch.uint8, device="cuda")
         self.prepared: torch.Tensor | None = None
         self.state = {port.name: port.allocate(self.dimensions, self.device).zero_() for port in library.state}
 
@@ -30,6 +32,7 @@ class Library:
         tensors = {**inputs, **self.state, **results}
         bound = [(port, tensors[port.name]) for port in library.ports]
         call = library.describe_call(abi.Entry.FORWARD, self.dimensions, bound, self.workspace, self.saved)
+        call.readings = self.readings.data_ptr()
         if self.prepared is None:
             self.prepared = library.prepare(call, library.sizes(self.dimensions).prepared_bytes, self.device)
         call.prepared, call.prepared_bytes = self.prepared.data_ptr(), self.prepared.numel()

@@ -84,6 +84,15 @@ def passes() -> None:
         print_row(name, *(times[key] for key in flags))
 
 
+def stats() -> None:
+    recipes = *RECIPES, "blockwise"
+    print_heading("What --stats costs the feed-forward step", "Recipe", "Plain", "--stats", "Cost")
+    for recipe in recipes:
+        flags = {"plain": [f"--recipe={recipe}"], "counting": [f"--recipe={recipe}", "--stats"]}
+        times = race_with_bf16(CASES["ffn"], compile_all(CASES["ffn"], flags))
+        print_row(recipe, times["plain"], times["counting"], f"{times['counting'] / times['plain'] - 1:.1%}")
+
+
 def split_over_row_scales(libraries: Sequence[pathlib.Path], m: int, n: int, k: int) -> float:
     def codes(rows: int) -> torch.Tensor:
         return torch.randn(rows, k, device="cuda", dtype=torch.bfloat16).to(torch.float8_e4m3fn)
@@ -161,7 +170,7 @@ def host() -> None:
 
 def main() -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    studies = {study.__name__: study for study in (ragged, tokens, passes, host, split, few_tokens)}
+    studies = {study.__name__: study for study in (ragged, tokens, passes, stats, host, split, few_tokens)}
     with torch.cuda.stream(torch.cuda.Stream()):
         for name in sys.argv[1:] or studies:
             studies[name]()

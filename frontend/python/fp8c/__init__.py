@@ -1,4 +1,4 @@
-"""FP8 layers for PyTorch. The names below are the whole public interface; docs/pytorch.md explains them."""
+"""FP8 layers for PyTorch. The names below are the whole public interface; the manual explains them."""
 
 import torch
 
