@@ -1,10 +1,12 @@
 # make            build/fp8c
 # make example    set up, then compile and run an example
+# make install    under PREFIX (/usr/local) and DESTDIR; make uninstall undoes it
 # make test       set up, then run every test
 # make lint       formatting and static checks
 # make golden     rewrite the expected files of the golden tests
 BUILD ?= build
 CFLAGS ?= -O2 -g
+PREFIX ?= /usr/local
 
 # A toolkit if there is one; otherwise tests/setup.sh fetches NVIDIA's wheels.
 FETCHED_CUDA := $(abspath build/cuda/nvidia/cu13)
@@ -22,7 +24,7 @@ RUNTIME := $(call objects,$(wildcard runtime/*.c))
 COMPILER := $(call objects,$(filter-out frontend/main.c,$(wildcard ir/*.c passes/*.c codegen/*.c frontend/*.c))) \
   $(BUILD)/grammar.o $(BUILD)/lexer.o
 
-.PHONY: all setup example clean
+.PHONY: all setup example install uninstall clean
 .DELETE_ON_ERROR:
 all: $(BUILD)/fp8c
 
@@ -62,6 +64,24 @@ setup:
 example: setup
 	@+$(SUBMAKE) all
 	@examples/first_run.sh $(BUILD)
+
+$(BUILD)/fp8c.1: frontend/manual.sh $(BUILD)/fp8c
+	$^ > $@
+
+INSTALLED := "$(DESTDIR)$(PREFIX)"
+install: $(BUILD)/fp8c $(BUILD)/fp8c.1
+	install -D $(BUILD)/fp8c $(INSTALLED)/bin/fp8c
+	install -D -m 644 runtime/fp8c.h $(INSTALLED)/include/fp8c.h
+	install -D -m 644 $(BUILD)/fp8c.1 $(INSTALLED)/share/man/man1/fp8c.1
+	install -D -m 644 -t $(INSTALLED)/share/doc/fp8c README.md
+	install -D -m 644 -t $(INSTALLED)/share/doc/fp8c/docs docs/*
+	install -D -m 644 -t $(INSTALLED)/share/doc/fp8c/examples examples/*.*
+ifeq ($(CUDA),$(FETCHED_CUDA))
+	install -D -m 644 -t $(INSTALLED)/lib/fp8c/lib $(addprefix $(CUDA)/lib/,libnvrtc.so.13 libnvrtc-builtins.so.13.* libcublasLt.so.13)
+endif
+
+uninstall:
+	rm -rf $(foreach path,bin/fp8c include/fp8c.h lib/fp8c share/man/man1/fp8c.1 share/doc/fp8c,$(INSTALLED)/$(path))
 
 include tests/tests.mk
 

@@ -64,12 +64,15 @@ static int spawn(const Workshop *workshop, char **words, pid_t *child) {
   return error;
 }
 
+const char *compiler_command(Compiler compiler) {
+  const char *command = getenv(compiler == COMPILER_CXX ? "CXX" : "CC");
+  return command && command[strspn(command, " \t")] ? command : compiler == COMPILER_CXX ? "c++" : "cc";
+}
+
 bool workshop_compile(const Workshop *workshop, Compiler compiler, const char *arguments) {
   Context *context = workshop->context;
   bool cxx = compiler == COMPILER_CXX;
-  const char *command = getenv(cxx ? "CXX" : "CC");
-  if (!command || !command[strspn(command, " \t")])
-    command = cxx ? "c++" : "cc";
+  const char *command = compiler_command(compiler);
   pid_t child = 0;
   int status = 0,
       error = spawn(workshop, split_words(context->arena, arena_format(context->arena, "%s %s", command, arguments)),

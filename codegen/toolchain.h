@@ -15,5 +15,7 @@ bool workshop_open(Context *context, Workshop *workshop);
 void workshop_close(const Workshop *workshop);
 const char *workshop_path(const Workshop *workshop, const char *name);
 bool workshop_put(const Workshop *workshop, const char *name, const void *data, size_t bytes);
-// Runs $CC or $CXX, which may hold several words, with no shell. `arguments` is split at spaces too.
+// $CC or $CXX, which may hold several words; or the usual name.
+const char *compiler_command(Compiler compiler);
+// Runs that with no shell. `arguments` is split at spaces too.
 bool workshop_compile(const Workshop *workshop, Compiler compiler, const char *arguments);

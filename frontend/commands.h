@@ -11,3 +11,4 @@ bool command_tune(Context *context, const Options *options);
 bool command_quantize(Context *context, const Options *options);
 bool command_compare(Context *context, const Options *options);
 bool command_check_rules(Context *context, const Options *options);
+bool command_doctor(Context *context, const Options *options);

@@ -128,7 +128,7 @@ static bool print_table(const Comparison *comparison, void *const *ratios) {
   EACH (row, comparison->rows) {
     for (int i = 1; i < comparison->recipes.count; i++) {
       int width = MAX((int)strlen(comparison->recipes.items[i]->name.text), NARROWEST);
-      double decibels = -10 * log10(*(const float *)*ratios++);
+      float decibels = -10 * log10f(*(const float *)*ratios++);
       text_print(&table, "%*.1f  ", width, isnan(decibels) ? NAN : decibels + 0);
     }
     text_print(&table, "%s\n", row->label);

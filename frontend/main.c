@@ -35,8 +35,8 @@ static bool check_outputs(Context *context, const Options *options) {
 
 static bool dispatch(Context *context, const Options *options) {
   static bool (*const commands[COMMAND_COUNT])(Context *, const Options *) = {
-      command_compile, command_run,      command_eval,    command_bench,
-      command_tune,    command_quantize, command_compare, command_check_rules};
+      command_compile,  command_run,     command_eval,        command_bench, command_tune,
+      command_quantize, command_compare, command_check_rules, command_doctor};
   Text answer = text_new(context->arena);
   if (options->help)
     options_print_help(&answer, options->command);

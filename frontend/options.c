@@ -14,6 +14,7 @@ enum {
   TUNE = 1 << COMMAND_TUNE,
   COMPARE = 1 << COMMAND_COMPARE,
   CHECK_RULES = 1 << COMMAND_CHECK_RULES,
+  DOCTOR = 1 << COMMAND_DOCTOR,
   WRITERS = COMPILE | RUN | EVAL | TUNE | QUANTIZE,
   EVERY = (1 << COMMAND_COUNT) - 1,
 };
@@ -29,6 +30,7 @@ static const struct {
     {"quantize", "fp8c quantize CHECKPOINT -o FOLDER", "store a checkpoint's linear weights in FP8"},
     {"compare", "fp8c compare model.ir IN... [--train]", "print each linear's error under each recipe"},
     {"check-rules", "fp8c check-rules FILE", "test each rewrite rule on random inputs"},
+    {"doctor", "fp8c doctor", "say which compilers, libraries and GPU are found"},
 };
 
 typedef struct Option Option;
@@ -152,7 +154,7 @@ static bool set_granularity(Context *context, Options *options, const Option *op
 // clang-format off
 static const Option table[] = {
   {"-o",             "FILE",      WRITERS,        TEXT(output),        "where the result goes"},
-  {"-D",             "NAME=SIZE", EVERY & ~(QUANTIZE | CHECK_RULES), set_dimension, 0, "fix a dimension"},
+  {"-D",             "NAME=SIZE", EVERY & ~(QUANTIZE | CHECK_RULES | DOCTOR), set_dimension, 0, "fix a dimension"},
   {"--graph",        "NAME",      COMPILE | EVAL | COMPARE, TEXT(instantiation.graph_name), "pick one of the file's graphs"},
   {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: none, tensorwise, delayed, rowwise, rowwise_with_gw_hp, blockwise, or your own"},
   {"--train",        "[=NAMES]",  COMPILE | EVAL | COMPARE, set_train, offsetof(Options, passes.gradients.differentiated), "also build backward, for every wide input that is not const, or for these"},
@@ -229,6 +231,8 @@ static bool check_complete(Context *context, const Options *options) {
     prints |= options->passes.print_after[i];
   if (options->help || options->version || options->list_passes)
     return true;
+  if (options->command == COMMAND_DOCTOR)
+    return !options->model || fail_usage(context, "unexpected '%s'; usage: %s", options->model, usage);
   if (options->passes.gradients.accumulated.count && !options->instantiation.trains)
     return fail_usage(context, "--accumulate needs --train");
   if (!options->model)
@@ -266,13 +270,13 @@ bool options_parse(Context *context, int count, char **words, Options *options) 
 void options_print_help(Text *out, Command command) {
   for (Command other = 0; other < COMMAND_COUNT; other++)
     if (command == COMMAND_COMPILE || other == command)
-      text_print(out, "%-40s%s\n", commands[other].usage, commands[other].summary);
+      text_print(out, "%-38s  %s\n", commands[other].usage, commands[other].summary);
   text_print(out, "\nOptions%s:\n",
              command == COMMAND_COMPILE ? " for compiling (for the others: fp8c COMMAND --help)" : "");
   for (const Option *option = table; option < table + COUNT_OF(table); option++) {
     const char *joint = !option->value || *option->value == '[' ? "" : option->spelling[1] == '-' ? "=" : " ";
     if (option->commands >> command & 1)
-      text_print(out, "  %-24s%s\n",
+      text_print(out, "  %-22s  %s\n",
                  arena_format(out->arena, "%s%s%s", option->spelling, joint, option->value ? option->value : ""),
                  option->help);
   }
@@ -281,5 +285,5 @@ void options_print_help(Text *out, Command command) {
 
 void options_print_passes(Text *out) {
   for (int i = 0; i < pass_count; i++)
-    text_print(out, "%-18s %s%s\n", passes[i].name, passes[i].summary, passes[i].optional ? "" : " (always on)");
+    text_print(out, "%-17s  %s%s\n", passes[i].name, passes[i].summary, passes[i].optional ? "" : " (always on)");
 }

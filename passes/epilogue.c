@@ -1,6 +1,8 @@
 // Written in C, not as rules, because it looks through any number of reshapes on both sides of the add.
 #include "passes/epilogue.h"
 
+#include <assert.h>
+
 #include "ir/remark.h"
 #include "ir/typecheck.h"
 #include "passes/gemm.h"
@@ -67,6 +69,7 @@ static Node *absorb_either_side(void *state, Node *node) {
   const char *reason = NULL;
   for (int side = 1; side >= 0 && node->op == OP_ADD; side--) {
     Node *product = node->operands[side], *other = node->operands[1 - side], *gemm = sole_gemm_under(graph, product);
+    assert(other);
     if (gemm && !(reason = obstacle(gemm, node, product, other)))
       return absorb(graph, node, gemm, other);
   }

@@ -58,8 +58,7 @@ fp8c_status blas_open(Blas **result, int architecture) {
     return runtime_fail(FP8C_FAILED, "out of host memory");
   blas->architecture = architecture;
   pthread_mutex_init(&blas->lock, NULL);
-  Library library = {"libcublasLt.so.13", "install CUDA 13 or the nvidia-cublas wheel, and set CUDA_HOME to its folder",
-                     NULL};
+  Library library = BLAS_LIBRARY;
   fp8c_status status = library_open(&library);
 #define X(name) status = status ? status : library_symbol(&library, #name, &blas->name);
   BLAS_FUNCTIONS(X)

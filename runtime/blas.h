@@ -6,6 +6,9 @@
 
 enum { BLAS_WORKSPACE_BYTES = 32 << 20 };
 
+#define BLAS_LIBRARY                                                                                                   \
+  { "libcublasLt.so.13", "install CUDA 13 or the nvidia-cublas wheel, and set CUDA_HOME to its folder", NULL }
+
 typedef struct Blas Blas;
 
 // These need the model's context to be current. blas_open sets *result, for blas_close, even if it fails.

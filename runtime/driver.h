@@ -8,6 +8,7 @@
 // Each function is asked for at the version of its own signature.
 #define DRIVER_FUNCTIONS(X)                                                                                            \
   X(cuInit, 2000)                                                                                                      \
+  X(cuDriverGetVersion, 2020)                                                                                          \
   X(cuGetErrorString, 6000)                                                                                            \
   X(cuDeviceGet, 2000)                                                                                                 \
   X(cuDeviceGetAttribute, 2000)                                                                                        \

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // Set by the Makefile when the libraries came with the build instead of a toolkit.
 #ifndef FP8C_FETCHED_CUDA
@@ -22,9 +23,20 @@ static void *open_under(const char *root, const char *soname) {
   return handle;
 }
 
+// Where `make install` puts the libraries that came with the build.
+static const char *beside_program(char path[PATH_MAX]) {
+  static const char folder[] = "/../lib/fp8c";
+  ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof folder);
+  char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
+  if (slash)
+    memcpy(slash, folder, sizeof folder);
+  return slash ? path : NULL;
+}
+
 // By soname first: that finds a copy already in the process, such as PyTorch's, where a path would load a second.
 fp8c_status library_open(Library *library) {
-  const char *roots[] = {getenv("CUDA_HOME"), FP8C_FETCHED_CUDA, "/usr/local/cuda"};
+  char installed[PATH_MAX];
+  const char *roots[] = {getenv("CUDA_HOME"), beside_program(installed), FP8C_FETCHED_CUDA, "/usr/local/cuda"};
   library->handle = dlopen(library->soname, RTLD_NOW);
   for (size_t i = 0; !library->handle && i < sizeof roots / sizeof *roots; i++)
     library->handle = open_under(roots[i], library->soname);

@@ -1,6 +1,7 @@
 // The entry points behind a descriptor: they walk the program's launches and hand each to the backend.
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/address_set.h"
 #include "runtime/arguments.h"
@@ -55,6 +56,10 @@ void runtime_close(fp8c_model *model) {
 
 uint64_t runtime_fallback_gemms(const fp8c_model *model) { return model ? atomic_load(&model->fallback_gemms) : 0; }
 
+// A program that was built against an earlier header passes shorter structs. These are the first release's.
+#define SHORTEST_SIZES (offsetof(fp8c_sizes, prepared_bytes) + sizeof(size_t))
+#define SHORTEST_CALL (offsetof(fp8c_call, readings) + sizeof(void *))
+
 static fp8c_status check_size_field(const char *type, size_t size, size_t known) {
   return size >= known ? FP8C_OK
                        : runtime_fail(FP8C_BAD_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", type, size, type);
@@ -63,7 +68,7 @@ static fp8c_status check_size_field(const char *type, size_t size, size_t known)
 fp8c_status runtime_sizes(const fp8c_descriptor *descriptor, const int64_t *dimensions, fp8c_sizes *sizes) {
   if (!descriptor || !sizes)
     return runtime_fail(FP8C_BAD_ARGUMENT, "%s is NULL", sizes ? "descriptor" : "sizes");
-  RETURN_IF_FAILED(check_size_field("fp8c_sizes", sizes->size, sizeof *sizes));
+  RETURN_IF_FAILED(check_size_field("fp8c_sizes", sizes->size, SHORTEST_SIZES));
   WorkspaceLayout layout;
   fp8c_status status = layout_compute((const Program *)descriptor, dimensions, &layout);
   sizes->workspace_bytes = layout.workspace_bytes;
@@ -228,7 +233,9 @@ static fp8c_status run_launches(const Run *run) {
 fp8c_status runtime_call(fp8c_model *model, const fp8c_call *call) {
   if (!model || !call)
     return runtime_fail(FP8C_BAD_ARGUMENT, "%s is NULL", model ? "call" : "model");
-  RETURN_IF_FAILED(check_size_field("fp8c_call", call->size, sizeof *call));
+  RETURN_IF_FAILED(check_size_field("fp8c_call", call->size, SHORTEST_CALL));
+  fp8c_call whole = {0};
+  call = memcpy(&whole, call, call->size < sizeof whole ? call->size : sizeof whole);
   if (call->entry == FP8C_PREPARE && !(model->program->descriptor.entries >> FP8C_PREPARE & 1))
     return FP8C_OK;
   if ((unsigned)call->entry > FP8C_BACKWARD || !(model->program->descriptor.entries >> call->entry & 1))

@@ -3,10 +3,10 @@ VENV := build/venv/bin
 SANITIZED := build/sanitized
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
-C_FILES := $(wildcard $(addsuffix /*.c,ir passes codegen runtime frontend tests/unit examples examples/train))
+C_FILES := $(wildcard $(addsuffix /*.c,ir passes codegen runtime frontend tests/unit tests/fuzz examples examples/train))
 ONLY_FORMATTED := $(wildcard $(addsuffix /*.h,ir passes codegen runtime frontend tests/unit) codegen/device/*.cuh tests/programs/*.c)
 
-.PHONY: test test-programs units lint format golden $(addprefix tidy/,$(C_FILES))
+.PHONY: fuzz fuzzers test test-programs units lint format golden $(addprefix tidy/,$(C_FILES))
 
 test: test-programs
 	$(VENV)/pytest -q -n auto
@@ -23,6 +23,24 @@ units: $(UNITS)
 
 $(UNITS): %: %.o $(COMPILER) $(RUNTIME)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -lcmocka -o $@
+
+# libFuzzer, for FUZZ_SECONDS on each kind of file. What it finds lands in build/fuzz.
+FUZZ_SECONDS ?= 600
+FUZZ := build/fuzz
+FUZZ_RUN = $(FUZZ)/tests/fuzz/fuzz_$(1) -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=60 \
+  -artifact_prefix=$(FUZZ)/ $(FUZZ)/$(1)
+FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
+
+fuzz:
+	@+$(SUBMAKE) BUILD=$(FUZZ) CC=clang CFLAGS='-O1 -g $(SANITIZE) -fsanitize=fuzzer-no-link' fuzzers
+	@mkdir -p $(FUZZ)/source $(FUZZ)/tensors
+	$(call FUZZ_RUN,source) tests/graphs tests/golden
+	$(call FUZZ_RUN,tensors) tests/compatibility tests/reference
+
+fuzzers: $(FUZZERS)
+
+$(FUZZERS): %: %.o $(COMPILER) $(RUNTIME)
+	$(CC) $(CFLAGS) -fsanitize=fuzzer $^ $(LIBRARIES) -o $@
 
 lint:
 	@tests/setup.sh test

@@ -1,7 +1,7 @@
 "use strict";
 // One entry point's launches, top to bottom in the order in which they run. An arc joins a value's maker to each user.
 
-const BOX = { left: 70, width: 310, height: 32, pitch: 38, characters: 50 };
+const BOX = { left: 70, width: 310, height: 32, pitch: 38, characters: 47 };
 
 function shape(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);

@@ -1,0 +1,50 @@
+// Fuzzes models and their rules, as far as the plan. The input's length picks the flags.
+#include <stdlib.h>
+#include <string.h>
+
+#include "codegen/plan.h"
+#include "frontend/load.h"
+#include "frontend/parse.h"
+#include "ir/remark.h"
+#include "passes/explain.h"
+#include "passes/user_rules.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void ignore_pass(void *state, const Pipeline *pipeline, int pass, bool was_off) {
+  (void)state, (void)pipeline, (void)pass, (void)was_off;
+}
+
+static bool plan(Context *context, const Module *library, const Source *source) {
+  static const char *const recipes[] = {"none", "tensorwise", "delayed", "rowwise", "blockwise"};
+  size_t size = source->length;
+  Instantiation choices = {.recipe = recipes[size % COUNT_OF(recipes)], .trains = size % 2};
+  Pipeline pipeline = {.elaborator = load_graph_from_source(context, library, source, &choices),
+                       .choices = &(PassChoices){.minimal = size % 7 == 0},
+                       .library = library,
+                       .parse = parse_source,
+                       .target_has_scale_modes = size % 11};
+  if (!pipeline.elaborator)
+    return false;
+  pipeline.graph = pipeline.elaborator->graph;
+  pipeline.graph->remarks = NEW(context->arena, Remarks);
+  if (!user_rules_add(context, &pipeline.users_rules, pipeline.elaborator->users_module) ||
+      !passes_run(&pipeline, ignore_pass, NULL))
+    return false;
+  Schedule *schedule = schedule_build(pipeline.graph, pipeline.fusions);
+  schedule_explain(schedule);
+  return plan_build(schedule, pipeline.reuse_buffers, (Instruments){size % 3 == 0, size % 3 == 0, false});
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  static Arena lasting;
+  static const Module *library;
+  library = library ? library : load_library(&(Context){.arena = &lasting});
+  Arena arena = {0};
+  Context context = {.arena = &arena};
+  Source source = {"fuzz.ir", arena_copy(&arena, data, size), size, false};
+  if (plan(&context, library, &source) == !!context.error || (context.error && strstr(context.error, "internal error")))
+    abort();
+  arena_release(&arena);
+  return 0;
+}
