@@ -13,8 +13,8 @@ typedef struct {
 
 static CastParts parts_of(const Term *cast) {
   const Term *scaled = cast->operands[0];
-  while (scaled->kind == TERM_COMPUTE && node_clamped_operand(scaled->node) >= 0)
-    scaled = scaled->operands[node_clamped_operand(scaled->node)];
+  while (scaled->kind == TERM_COMPUTE && node_clamped_operand(scaled->node, cast->node->dtype) >= 0)
+    scaled = scaled->operands[node_clamped_operand(scaled->node, cast->node->dtype)];
   int x = scaled->kind == TERM_COMPUTE ? node_scaled_operand(scaled->node) : -1;
   return x < 0 ? (CastParts){scaled, scaled, NULL} : (CastParts){scaled, scaled->operands[x], scaled->operands[1 - x]};
 }
@@ -29,9 +29,17 @@ static bool is_watched(const KernelSpec *spec, const Term *term) {
   return spec->instruments.check_finite && computes && node_can_make_non_finite(term->node);
 }
 
+static bool may_excuse(const KernelSpec *spec, const Term *term, int operand) {
+  return term->kind == TERM_COMPUTE && term->operands[operand] &&
+         spec->meant_infinities[term->node->operands[operand]->id];
+}
+
 void count_probe_uses(const KernelSpec *spec, int *uses) {
   EACH (term, spec->body->terms) {
     uses[(*term)->index] += is_watched(spec, *term);
+    for (int i = 0; is_watched(spec, *term) && i < COUNT_OF((*term)->operands); i++)
+      if (may_excuse(spec, *term, i))
+        uses[(*term)->operands[i]->index]++;
     if (!is_counted(spec, *term))
       continue;
     CastParts parts = parts_of(*term);
@@ -70,11 +78,16 @@ static void emit_counter(Emitter *emitter, const Term *term) {
 
 // A tile's scale is the same for all of its rows, but not for all tiles.
 static void emit_watch(Emitter *emitter, const Term *term) {
+  Text excuses = text_new(emitter->arena);
+  for (int i = 0; i < COUNT_OF(term->operands); i++)
+    if (may_excuse(emitter->spec, term, i))
+      text_print(&excuses, ", %s", emitter->values[term->operands[i]->index]);
   Span span = term->node->blockwise ? term->access.span : term->span;
-  text_print(emitter_section(emitter, term->span), "watch<%s%s>(block, %s, %s, %s, %s, %" PRId64 ");\n", spans[span],
-             emitter->spec->meant_infinities[term->node->id] ? ", ONLY_NAN" : "", term->span & SPAN_ROW ? "row" : "0",
-             emitter->values[term->index], reading_for(emitter, term->node, FP8C_VALUE),
-             emitter_dim(emitter, term->access.width), term->access.offset);
+  text_print(emitter_section(emitter, term->span), "watch<%s%s>(block, %s, %s, %s, %s, %" PRId64 "%s);\n", spans[span],
+             term->kind != TERM_COMPUTE && emitter->spec->meant_infinities[term->node->id] ? ", ONLY_NAN" : "",
+             term->span & SPAN_ROW ? "row" : "0", emitter->values[term->index],
+             reading_for(emitter, term->node, FP8C_VALUE), emitter_dim(emitter, term->access.width),
+             term->access.offset, excuses.data);
 }
 
 void emit_probes(Emitter *emitter, const Term *term) {

@@ -80,14 +80,11 @@ static bool add_rows(Comparison *comparison, const Call *linear) {
   return true;
 }
 
-// A recipe that calls another leaves two marks, of which the outer comes later.
 static bool add_linears(Comparison *comparison) {
   const Elaborator *elaborator = comparison->pipeline->elaborator;
   for (int i = 0, count = elaborator->calls.count; i < count; i++) {
     Call call = elaborator->calls.items[i];
-    bool is_inner = i + 1 < count && elaborator->calls.items[i + 1].result->operands[0] == call.result &&
-                    elaborator->calls.items[i + 1].function->kind == DEFINITION_RECIPE;
-    if (call.function->kind == DEFINITION_RECIPE && !is_inner && !add_rows(comparison, &call))
+    if (call.function->kind == DEFINITION_RECIPE && !add_rows(comparison, &call))
       return false;
   }
   return comparison->rows.count ||
@@ -139,6 +136,7 @@ static bool print_table(const Comparison *comparison, void *const *ratios) {
 bool command_compare(Context *context, const Options *options) {
   Options marked = *options;
   marked.instantiation.trains = true; // Only then do the linears leave marks.
+  marked.instantiation.forced_recipe = "none";
   Pipeline pipeline;
   if (!load_pipeline(context, &marked, &pipeline) ||
       (options->instantiation.trains && !passes_run_for_meaning(&pipeline)))

@@ -19,22 +19,23 @@ typedef struct {
   Instruments instruments;
   // By node id.
   const char **names;
-  bool *meant_infinities, *backward;
+  bool *meant_infinities, *forward;
   unsigned *cast_to; // A bit for each FP8 type.
   Summary **summaries;
   LIST(const fp8c_probe *) probes;
   LIST(fp8c_reading) readings;
 } Prober;
 
-static const Node *without_clamps(const Node *node) {
-  while (node_clamped_operand(node) >= 0)
-    node = node->operands[node_clamped_operand(node)];
+static const Node *unclamped_operand(const Node *cast) {
+  const Node *node = cast->operands[0];
+  while (node_clamped_operand(node, cast->dtype) >= 0)
+    node = node->operands[node_clamped_operand(node, cast->dtype)];
   return node;
 }
 
 static void add_probe(Prober *prober, const Node *node, fp8c_probe_kind kind, fp8c_reading reading) {
   const Graph *graph = prober->graph;
-  fp8c_entry entry = prober->backward[node->id] ? FP8C_BACKWARD : FP8C_FORWARD;
+  fp8c_entry entry = prober->forward[node->id] ? FP8C_FORWARD : FP8C_BACKWARD;
   PUSH(graph->arena, prober->probes, descriptor_probe(graph, node, prober->names[node->id], kind, entry));
   PUSH(graph->arena, prober->readings, reading);
 }
@@ -56,7 +57,7 @@ static void summarise(Prober *prober, const Node *node, const float *values, int
 }
 
 static fp8c_reading read_cast(const Prober *prober, const Node *cast, int64_t count) {
-  const Node *scaled = without_clamps(cast->operands[0]);
+  const Node *scaled = unclamped_operand(cast);
   int x = node_scaled_operand(scaled);
   const Summary *scale = x < 0 ? NULL : prober->summaries[scaled->operands[1 - x]->id];
   fp8c_reading reading = prober->summaries[scaled->id]->as_cast[cast->dtype];
@@ -66,29 +67,46 @@ static fp8c_reading read_cast(const Prober *prober, const Node *cast, int64_t co
   return reading;
 }
 
-static void watch(Prober *prober, const Node *node, const float *values, int64_t count) {
-  fp8c_reading reading = {0};
-  for (int64_t i = count - 1; i >= 0; i--)
-    if (isnan(values[i]))
-      reading.first_nan = ~(uint64_t)i;
-    else if (isinf(values[i]) && !prober->meant_infinities[node->id])
-      reading.first_infinity = ~(uint64_t)i;
-  if (reading.first_nan || reading.first_infinity)
-    add_probe(prober, node, FP8C_VALUE, reading);
+static bool is_excused(const Prober *prober, const Evaluation *seen, int64_t index) {
+  const Node *node = seen->node;
+  if (node_class(node) != CLASS_MAP && node->op != OP_CAST)
+    return prober->meant_infinities[node->id];
+  bool excused = false;
+  for (int i = 0; i < node->operand_count; i++)
+    excused |= prober->meant_infinities[node->operands[i]->id] && isinf(evaluation_operand(seen, i, index));
+  return excused;
 }
 
-static void observe(void *state, const Node *node, const float *values, int64_t count) {
+static void watch(Prober *prober, const Evaluation *seen) {
+  fp8c_reading reading = {0};
+  for (int64_t i = seen->count - 1; i >= 0; i--)
+    if (isnan(seen->values[i]))
+      reading.first_nan = ~(uint64_t)i;
+    else if (isinf(seen->values[i]) && !is_excused(prober, seen, i))
+      reading.first_infinity = ~(uint64_t)i;
+  if (reading.first_nan || reading.first_infinity)
+    add_probe(prober, seen->node, FP8C_VALUE, reading);
+}
+
+static void observe(void *state, const Evaluation *seen) {
   Prober *prober = state;
-  prober->backward[node->id] =
-      node_has_role(prober->graph, node, ROLE_OUTPUT_GRADIENT) || node_has_role(prober->graph, node, ROLE_ACCUMULATOR);
-  for (int i = 0; i < node->operand_count; i++)
-    prober->backward[node->id] |= prober->backward[node->operands[i]->id];
+  const Node *node = seen->node;
   if (prober->instruments.stats)
-    summarise(prober, node, values, count);
+    summarise(prober, node, seen->values, seen->count);
   if (prober->instruments.stats && node_is_fp8_cast(node))
-    add_probe(prober, node, FP8C_CAST, read_cast(prober, node, count));
+    add_probe(prober, node, FP8C_CAST, read_cast(prober, node, seen->count));
   if (prober->instruments.check_finite && (node->op == OP_INPUT || node_can_make_non_finite(node)))
-    watch(prober, node, values, count);
+    watch(prober, seen);
+}
+
+static bool *find_forward_nodes(const Graph *graph) {
+  bool *forward = NEW_ARRAY(graph->arena, bool, graph->nodes.count);
+  EACH (output, graph->outputs)
+    forward[output->node->id] |= output->role == ROLE_OUTPUT || !graph->trains;
+  for (int id = graph->nodes.count - 1; id >= 0; id--)
+    for (int i = 0; forward[id] && i < graph->nodes.items[id]->operand_count; i++)
+      forward[graph->nodes.items[id]->operands[i]->id] = true;
+  return forward;
 }
 
 static Prober prober_for(const Graph *graph, Instruments instruments) {
@@ -98,12 +116,12 @@ static Prober prober_for(const Graph *graph, Instruments instruments) {
                    .instruments = instruments,
                    .names = graph_name_nodes(graph, NULL),
                    .meant_infinities = graph_find_meant_infinities(graph),
-                   .backward = NEW_ARRAY(arena, bool, count),
+                   .forward = find_forward_nodes(graph),
                    .cast_to = NEW_ARRAY(arena, unsigned, count),
                    .summaries = NEW_ARRAY(arena, Summary *, count)};
   EACH (node, graph->nodes)
     if (node_is_fp8_cast(*node))
-      prober.cast_to[without_clamps((*node)->operands[0])->id] |= 1U << (*node)->dtype;
+      prober.cast_to[unclamped_operand(*node)->id] |= 1U << (*node)->dtype;
   return prober;
 }
 
@@ -120,6 +138,6 @@ bool command_eval(Context *context, const Options *options) {
     return false;
   descriptor->probes = prober.probes.items;
   descriptor->probe_count = prober.probes.count;
-  return readings_report(context, descriptor, binding.dimensions, prober.readings.items) &&
+  return readings_report(context, options, descriptor, binding.dimensions, prober.readings.items) &&
          binding_write_outputs(context, options, &binding);
 }

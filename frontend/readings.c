@@ -1,8 +1,8 @@
 #include "frontend/readings.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
-#include "codegen/file.h"
 #include "runtime/layout.h"
 
 static const char *const entries[] = {"prepare", "forward", "backward"};
@@ -34,8 +34,8 @@ static void print_finding(Text *out, const fp8c_probe *probe, const char *what, 
              is_input ? "an" : "made by", probe->operation);
 }
 
-bool readings_report(Context *context, const fp8c_descriptor *descriptor, const int64_t *dimensions,
-                     const fp8c_reading *readings) {
+bool readings_report(Context *context, const Options *options, const fp8c_descriptor *descriptor,
+                     const int64_t *dimensions, const fp8c_reading *readings) {
   Text table = text_new(context->arena), findings = text_new(context->arena);
   bool found[2] = {false, false};
   for (int i = 0; i < descriptor->probe_count; i++) {
@@ -51,8 +51,7 @@ bool readings_report(Context *context, const fp8c_descriptor *descriptor, const 
                       element_text(context->arena, probe->value, dimensions, ~firsts[is_nan]));
       }
   }
-  if (table.length && !file_write(context, "-", table.data, table.length))
-    return false;
+  fputs(table.data, text_equal(options->output, "-") ? stderr : stdout);
   context->error = findings.length ? findings.data : NULL;
   return !findings.length;
 }

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
   Graph *graph;
   const Module *users_module;
-  const char *default_recipe;
+  const char *default_recipe, *forced_recipe;
   Table dimensions; // Name to Dimension, for the user's code.
   LIST(Call) calls;
   Table call_results;

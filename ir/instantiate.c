@@ -129,8 +129,10 @@ Elaborator *graph_instantiate(Context *context, const Source *source, const Modu
                                                           module_recipe_names(context->arena, module))))
     return NULL;
   Elaborator *elaborator = NEW(context->arena, Elaborator);
-  *elaborator = (Elaborator){
-      .graph = graph_new(context, definition->name.text), .users_module = module, .default_recipe = recipe};
+  *elaborator = (Elaborator){.graph = graph_new(context, definition->name.text),
+                             .users_module = module,
+                             .default_recipe = recipe,
+                             .forced_recipe = choices->forced_recipe};
   elaborator->graph->trains = choices->trains;
   Scope scope = {.elaborator = elaborator, .module = module};
   EACH (define, choices->defines)

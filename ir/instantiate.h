@@ -15,6 +15,7 @@ typedef struct {
   DefineList defines;
   const char *recipe; // For each `linear` that names none. May be NULL.
   bool trains;
+  const char *forced_recipe; // For every `linear`, if it is not NULL.
 } Instantiation;
 
 // The elaborator holds the graph, and can extend it with gradients. NULL after an error.

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-typedef struct {
+typedef struct Array {
   int rank;
   int64_t count, sizes[MAX_RANK], strides[MAX_RANK];
   float *values;
@@ -43,6 +43,10 @@ static float broadcast_element(const Array *array, const Array *result, int64_t 
   int64_t coordinates[MAX_RANK] = {0};
   coordinates_of(result, index, coordinates);
   return element_at(array, coordinates, result->rank);
+}
+
+float evaluation_operand(const Evaluation *evaluation, int operand, int64_t index) {
+  return broadcast_element(&evaluation->operands[operand], evaluation->result, index);
 }
 
 static float map_element(const Node *node, const Array *operands, const Array *result, int64_t index) {
@@ -174,7 +178,7 @@ bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const 
     else
       compute(node, operands, result, open_sizes);
     if (observe)
-      observe(state, node, result->values, result->count);
+      observe(state, &(Evaluation){node, result->values, result->count, result, operands});
     for (int i = 0; i < node->operand_count; i++)
       if (!--uses_left[node->operands[i]->id]) {
         free(arrays[node->operands[i]->id].values);

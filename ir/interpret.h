@@ -3,8 +3,17 @@
 
 #include "ir/graph.h"
 
+typedef struct {
+  const Node *node;
+  const float *values;
+  int64_t count;
+  const struct Array *result, *operands;
+} Evaluation;
+
+// What an elementwise op took from one operand, for the element of this index.
+float evaluation_operand(const Evaluation *evaluation, int operand, int64_t index);
 // Sees each node's values, after those of its operands.
-typedef void Observer(void *state, const Node *node, const float *values, int64_t count);
+typedef void Observer(void *state, const Evaluation *evaluation);
 
 // `tensors` hold packed elements, in the order of graph_output_tensors. `observe` may be NULL. Fails only for lack of
 // memory.

@@ -132,6 +132,7 @@ static Value split(const Site *site, const Value *arguments) {
 static Value apply_recipe(const Site *site, const Value *arguments) {
   const Elaborator *elaborator = site->scope->elaborator;
   const char *name = text_equal(arguments[0].word, "default") ? elaborator->default_recipe : arguments[0].word;
+  name = elaborator->forced_recipe ? elaborator->forced_recipe : name;
   const Definition *recipe = name ? module_find_recipe(elaborator->users_module, name) : NULL;
   if (!recipe) {
     site_fail(site, &arguments[0], "unknown recipe '%s'; the recipes are: %s",

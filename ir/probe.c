@@ -4,10 +4,14 @@
 
 bool node_is_fp8_cast(const Node *node) { return node->op == OP_CAST && dtype_is_fp8(node->dtype); }
 
-int node_clamped_operand(const Node *node) {
-  if (node->op != OP_MINIMUM && node->op != OP_MAXIMUM)
-    return -1;
-  return node_is_literal(node->operands[1]) ? 0 : node_is_literal(node->operands[0]) ? 1 : -1;
+int node_clamped_operand(const Node *node, DType type) {
+  for (int i = 0; i < 2 && (node->op == OP_MINIMUM || node->op == OP_MAXIMUM); i++) {
+    const Node *bound = node->operands[1 - i];
+    if (bound->op == OP_LITERAL &&
+        (node->op == OP_MINIMUM ? 1.0F : -1.0F) * bound->attributes.literal >= dtype_largest(type))
+      return i;
+  }
+  return -1;
 }
 
 static bool is_scale_of(const Node *scale, const Node *product) {
@@ -33,10 +37,11 @@ bool node_can_make_non_finite(const Node *node) {
                                        : node->op == OP_SUM || node_class(node) == CLASS_MATRIX;
 }
 
-static bool absorbs_infinity(const Node *node) {
-  static const bool absorbs[OP_COUNT] = {[OP_EXP] = true, [OP_SIGMOID] = true, [OP_TANH] = true,
-                                         [OP_ERF] = true, [OP_MINIMUM] = true, [OP_MAXIMUM] = true};
-  return absorbs[node->op] || !dtype_is_wide(node->dtype) || node_class(node) == CLASS_MATRIX;
+static bool passes_infinity(const Node *node, const Node *operand) {
+  if (node_class(node) == CLASS_MATRIX)
+    return operand == node_bias(node) || operand == node_addend(node);
+  return dtype_is_wide(node->dtype) && node->op != OP_EXP && node->op != OP_SIGMOID && node->op != OP_TANH &&
+         node->op != OP_ERF;
 }
 
 bool *graph_find_meant_infinities(const Graph *graph) {
@@ -44,8 +49,8 @@ bool *graph_find_meant_infinities(const Graph *graph) {
   EACH (item, graph->nodes) {
     const Node *node = *item;
     meant[node->id] = node->op == OP_LITERAL && isinf(node->attributes.literal);
-    for (int i = 0; i < node->operand_count && !absorbs_infinity(node); i++)
-      meant[node->id] |= meant[node->operands[i]->id];
+    for (int i = 0; i < node->operand_count; i++)
+      meant[node->id] |= meant[node->operands[i]->id] && passes_infinity(node, node->operands[i]);
   }
   return meant;
 }

@@ -9,12 +9,13 @@ typedef struct {
 } Instruments;
 
 bool node_is_fp8_cast(const Node *node);
-// The operand that a minimum or maximum clamps to a literal, or -1 for any other node.
-int node_clamped_operand(const Node *node);
+// The operand that a minimum or maximum clamps only as a saturating cast to `type` would, or -1.
+int node_clamped_operand(const Node *node, DType type);
 // The operand that a product or quotient scales by a smaller value, or -1 for any other node.
 int node_scaled_operand(const Node *node);
 
 // False if it only passes its operands' values on.
 bool node_can_make_non_finite(const Node *node);
-// By node id: whether an infinity there may be one that the model wrote, such as a mask's.
+// By node id: whether an infinity there may be one that the model wrote, such as a mask's. An elementwise op is
+// excused where its operand is infinite too; any other op is excused everywhere.
 bool *graph_find_meant_infinities(const Graph *graph);

@@ -39,7 +39,14 @@ bool value_is_word(const Value *value, const char *word) {
   return value->kind == VALUE_WORD && text_equal(value->word, word);
 }
 
+static bool is_literal_for(const Value *literal, const Value *size) {
+  return literal->kind == VALUE_TENSOR && literal->node->op == OP_LITERAL && size->kind == VALUE_SIZE &&
+         dim_is_fixed(size->size) && literal->node->attributes.literal == (double)size->size.factor;
+}
+
 bool value_equal(const Value *a, const Value *b) {
+  if (is_literal_for(a, b) || is_literal_for(b, a))
+    return true;
   if (a->kind == VALUE_WORD || b->kind == VALUE_WORD)
     return text_equal(a->word, b->word);
   if (a->kind != b->kind || a->node != b->node || !dim_equal(a->size, b->size) || a->count != b->count)

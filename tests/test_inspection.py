@@ -51,8 +51,9 @@ def test_check_rules(rule, evidence, tmp_path):
 
 
 TWO_LAYERS = """recipe cautious(x, w) = delayed(x, w, margin = 12)
+recipe mine(x, w) = matmul(x * nan, transpose(w))
 graph two(x: bf16[M, 64], first: bf16[48, 64], second: bf16[32, 48]) {
-  y = linear(tanh(linear(x, first) / 8), second)
+  y = linear(tanh(linear(x, first, recipe = mine) / 8), second)
   return y
 }"""
 

@@ -127,6 +127,28 @@ def test_check_finite_names_the_first_fault(target, tmp_path):
         assert re.search(message or "^$", done.stderr), done.stderr
 
 
+@pytest.mark.parametrize("target", EVERYWHERE)
+def test_a_mask_is_no_fault_and_hides_none(target, tmp_path):
+    text = """graph masked(x: f16[M, 16], w: f16[16, 16], keep: f16[16]) {
+  scores = softmax(minimum(matmul(x, w) + cast(select(keep > 0, 0, -inf), f16), 30))
+  scaled = x * max(select(keep > 0, x, -inf))
+  return scores, scaled
+}"""
+    model = build(text, target, tmp_path, "--check-finite")
+    values = {"x": np.ones((2, 16)), "w": np.eye(16), "keep": np.arange(16) % 2}
+    assert run(model, {name: Tensor.near("f16", value) for name, value in values.items()}).returncode == 0
+    values["x"][1, 3] = 300
+    done = run(model, {name: Tensor.near("f16", value) for name, value in values.items()})
+    assert "the first infinity is scaled[1, 3], made by mul" in done.stderr
+
+
+@pytest.mark.parametrize("target", EVERYWHERE)
+def test_only_a_clamp_to_the_types_limits_counts_as_saturating(target, tmp_path):
+    text = "graph g(x: f32[4]) {\n a = cast(relu(x), e4m3)\n b = cast(clamp(x, -448, 448), e4m3)\n return a, b\n}"
+    got = casts(build(text, target, tmp_path, "--stats"), {"x": Tensor.near("f32", [-1000, -1e-5, 1, 2])})
+    assert got == {"a": [2, 1, 0, 0], "b": [1000, 1, 25, 25]}
+
+
 def test_profile_marks_each_launch_and_line(tmp_path):
     (tmp_path / "nvtx.c").write_text(
         '#include <stdio.h>\nint nvtxRangePushA(const char *name) { return printf("<%s>", name); }\n'

@@ -91,15 +91,18 @@ template <bool INFINITIES> DEVICE void note_non_finite(Reading *reading, float v
     raise_to(value != value ? &reading->first_nan : &reading->first_infinity, ~Count(index));
 }
 
-template <Span SPAN, bool INFINITIES = true, class B, class V>
-DEVICE void watch(const B &block, int row, const V &values, Reading *reading, Index width, Index offset) {
+// An infinity does not count where one of `operands` has one.
+template <Span SPAN, bool INFINITIES = true, class B, class V, class... Operands>
+DEVICE void watch(const B &block, int row, const V &values, Reading *reading, Index width, Index offset,
+                  const Operands &...operands) {
   constexpr int LANES = SPAN & PER_COLUMN ? B::LANES : 1;
   int first_nan = LANES, first_infinity = LANES;
   UNROLL
   for (int i = LANES - 1; i >= 0; i--)
     if (!(SPAN & PER_COLUMN) || block.has_lane(i)) {
       first_nan = lane(values, i) != lane(values, i) ? i : first_nan;
-      first_infinity = fabsf(lane(values, i)) == INFINITY ? i : first_infinity;
+      bool excused = (... || (fabsf(lane(operands, i)) == INFINITY));
+      first_infinity = fabsf(lane(values, i)) == INFINITY && !excused ? i : first_infinity;
     }
   auto index_of = [&](int i) {
     return (SPAN & PER_ROW ? block.row_at(row) * width : 0) + offset +

@@ -39,6 +39,16 @@ def test_an_outlier_and_a_nan_are_traced_to_their_module(way, device):
     fp8c.check_finite()
 
 
+def test_a_layer_that_first_runs_late_is_blamed_before_its_users():
+    first, second, head = fp8c.convert(blocks(count=3), flags=["--check-finite"])
+    head(first(batch()))
+    fp8c.check_finite()
+    second.down.bias.data[1] = torch.nan
+    head(second(batch()))
+    with pytest.raises(FloatingPointError, match=r"^1.down: "):
+        fp8c.check_finite()
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_remarks_reports_and_rules(way, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -54,8 +64,9 @@ def test_remarks_reports_and_rules(way, capsys, tmp_path, monkeypatch):
 
 def test_compare(device):
     model, x = blocks(device, count=1), batch(device)
-    table = fp8c.compare(model, lambda: gradients(model, x), ["tensorwise", "rowwise"])
+    table = fp8c.compare(model, lambda: gradients(model, x), ["tensorwise", "none", "rowwise"])
     assert len(table) == 6 and "weight gradient of 0.down" in str(table)
+    assert table["0.up", "output"].pop("none") == float("inf")
     h, up = model[0].norm(x), model[0].up
     wide = up(h) - up.bias
     for recipe, got in table["0.up", "output"].items():

@@ -36,20 +36,24 @@ def _results(module: nn.Module, recipe: str, x: Tensor, dtype: torch.dtype, grad
 
 def compare(model: nn.Module, step: Callable[[], object], recipes: Sequence[str] = RECIPES[:-1]) -> Comparison:
     """Calls `step`, which runs the uncompiled model and perhaps backward. Recipes then repeat each linear alone."""
-    for recipe in recipes:
-        Choices(recipe)
+    recipes = [Choices(recipe).recipe for recipe in dict.fromkeys(recipes)]
     calls: list[tuple[str, nn.Module, Tensor, torch.dtype, list[Tensor]]] = []
 
-    def record(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def record(
+        name: str, module: nn.Module, inputs: tuple[Tensor, ...], named: dict[str, Tensor], output: Tensor
+    ) -> Tensor:
         gradients: list[Tensor] = []
-        calls.append((name, module, inputs[0].detach().clone(), output.dtype, gradients))
+        calls.append((name, module, (*inputs, *named.values())[0].detach().clone(), output.dtype, gradients))
         if output.requires_grad:
             output.register_hook(gradients.append)
+        return output.clone()  # Changing a view in place would drop its hook.
 
     linears: Iterator[tuple[str, nn.Module]] = (
         (name, each) for name, each in model.named_modules() if isinstance(each, tuple(replacements()))
     )
-    hooks = [module.register_forward_hook(functools.partial(record, name)) for name, module in linears]
+    hooks = [
+        module.register_forward_hook(functools.partial(record, name), with_kwargs=True) for name, module in linears
+    ]
     try:
         step()
     finally:
@@ -63,11 +67,11 @@ def compare(model: nn.Module, step: Callable[[], object], recipes: Sequence[str]
     for name, module, x, dtype, gradients in calls:
         run = functools.partial(_results, module, x=x, dtype=dtype, gradient=gradients[0] if gradients else None)
         wide = run("none")
-        for recipe in "none", *recipes:
-            errors = wide if recipe == "none" else [a.double() - b for a, b in zip(run(recipe), wide, strict=True)]
+        for recipe in "signal", *recipes:
+            errors = wide if recipe == "signal" else [a.double() - b for a, b in zip(run(recipe), wide, strict=True)]
             for part, error in zip(PARTS, errors, strict=False):
                 squares[name, part][recipe] += error.double().square().sum()
     return Comparison(
-        (key, {recipe: float(10 * torch.as_tensor(row["none"] / row[recipe]).log10()) for recipe in recipes})
+        (key, {recipe: float(10 * torch.as_tensor(row["signal"] / row[recipe]).log10()) for recipe in recipes})
         for key, row in squares.items()
     )

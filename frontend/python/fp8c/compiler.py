@@ -17,6 +17,7 @@ import fp8c_command
 
 ARCHITECTURES = 89, 90, 100, 120
 READ_FILES = "--tuning=", "--rules="
+PATH_FLAGS = *READ_FILES, "--dump-kernels=", "--report="
 
 
 class CompileError(RuntimeError):
@@ -36,8 +37,13 @@ def checked_flags(flags: Sequence[str]) -> tuple[str, ...]:
     """The compiler runs in another folder, so paths become absolute."""
     if isinstance(flags, str):
         raise TypeError("flags must be a list of strings")
+    for flag in flags:
+        if f"{flag}=" in PATH_FLAGS:
+            raise ValueError(f"write {flag} and its path as one flag: {flag}=PATH")
+        if flag.startswith(READ_FILES):  # The file may have been edited.
+            build.cache_clear()
     return tuple(
-        f"{name}={os.path.abspath(path)}" if f"{name}=" in (*READ_FILES, "--dump-kernels=", "--report=") else flag
+        f"{name}={os.path.abspath(path)}" if f"{name}=" in PATH_FLAGS else flag
         for flag in flags
         for name, _, path in [flag.partition("=")]
     )

@@ -24,8 +24,9 @@ class _Site(NamedTuple):
     device: torch.device
 
 
-_AREAS: dict[_Site, Tensor] = {}  # In the order in which they first ran.
-_DIMENSIONS: dict[_Site, list[int]] = {}  # Of the latest call.
+_AREAS: dict[_Site, Tensor] = {}  # In the order in which they first ran since the last check.
+_DIMENSIONS: dict[_Site, list[int]] = {}
+_RAN: set[_Site] = set()
 
 
 def area_for(library: Library, entry: Entry, origin: str, dimensions: list[int], device: torch.device) -> Tensor:
@@ -33,7 +34,9 @@ def area_for(library: Library, entry: Entry, origin: str, dimensions: list[int],
     if site not in _AREAS:
         with torch.inference_mode(False):
             _AREAS[site] = torch.zeros(len(library.probes), WORDS, dtype=torch.int64, device=device)
-    _DIMENSIONS[site] = dimensions
+    if site not in _RAN:
+        _RAN.add(site)
+        _AREAS[site], _DIMENSIONS[site] = _AREAS.pop(site), dimensions
     return _AREAS[site]
 
 
@@ -114,9 +117,10 @@ def stats() -> Stats:
 def _finding(site: _Site, probe: Probe, what: str, complement: int) -> str:
     index = 2**64 - 1 - complement
     coordinates: list[int] = []
-    for size in reversed(probe.value.shape(_DIMENSIONS[site])):
+    for size in probe.value.shape(_DIMENSIONS[site])[:0:-1]:
         index, coordinate = divmod(index, max(size, 1))
         coordinates.insert(0, coordinate)
+    coordinates = [index, *coordinates] if probe.value.extents else []
     origin = Origin.decode(site.origin)
     cause = "an input" if probe.operation == "input" else f"made by {probe.operation}"
     element = f"{origin.renamed(probe.value.name)}{coordinates or ''}"
@@ -129,6 +133,7 @@ def check_finite() -> None:
     """Raises FloatingPointError if a layer built with --check-finite has met a NaN or infinity since the last call."""
     if not any(probe.kind == ProbeKind.VALUE for site in _AREAS for probe in site.library.probes):
         raise RuntimeError("no layer has run with the flag --check-finite")
+    _RAN.clear()
     findings: dict[str, str] = {}
     for site, probe, reading in _Snapshot(ProbeKind.VALUE)._readings():
         for what, first in ("infinity", reading.first_infinity), ("NaN", reading.first_nan):
