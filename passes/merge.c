@@ -7,6 +7,7 @@ enum {
   MOST_FULL_LOADS = 6,
   MOST_TRANSPOSES = 4,
   MOST_BUFFERS = 48,
+  FAR_APART = 256, // In steps. Looking at all that lies between would make deep models take quadratic time.
   MOST_PARTNERS = 24,   // Bounds the search when very many kernels read one value.
   WORTHWHILE_SHARE = 16 // Large kernels must share this fraction of their traffic to be worth the registers.
 };
@@ -131,6 +132,16 @@ static bool finds_path(const Merger *merger, const Merge *merge) {
   return merger->follows[merge->second->position];
 }
 
+// Then the second can join the first where that stands, however far apart they are, and there is no path to look for.
+static bool is_ready_early(const Merger *merger, const Merge *merge) {
+  bool ready = merge->second->position - merge->first->position > FAR_APART;
+  EACH (read, merge->second->reads) {
+    const Step *source = merger->schedule->owner[(*read)->id];
+    ready &= !source || source->position <= merge->first->position;
+  }
+  return ready;
+}
+
 static Merge evaluate(const Merger *merger, Step *a, Step *b) {
   Merge merge = {.first = a->position < b->position ? a : b, .second = a->position < b->position ? b : a};
   Domain domains[] = {merge.first->body.domain, merge.second->body.domain};
@@ -166,7 +177,10 @@ static void reorder(const Merger *merger, const Merge *merge) {
 static Step *commit(const Merger *merger, const Merge *merge) {
   Schedule *schedule = merger->schedule;
   Step *kept = merge->first;
-  reorder(merger, merge);
+  if (is_ready_early(merger, merge))
+    schedule->steps.items[merge->second->position] = NULL;
+  else
+    reorder(merger, merge);
   kept->members = members_of_both(schedule->graph->arena, merge);
   kept->body = body_build(&schedule->boundaries, schedule->graph->arena, kept->members, merge->domain);
   kept->reads = kept->body.reads;
@@ -244,7 +258,7 @@ static Merge best_merge(const Merger *merger, Step *step) {
       continue;
     Merge merge = evaluate(merger, step, *partner);
     bool better = merge.saving > best.saving || (merge.saving > 0 && merge.saving == best.saving && depth < best_depth);
-    if (better && !finds_path(merger, &merge)) {
+    if (better && (is_ready_early(merger, &merge) || !finds_path(merger, &merge))) {
       best = merge;
       best_depth = depth;
     }
