@@ -7,7 +7,7 @@ enum {
   MOST_FULL_LOADS = 6,
   MOST_TRANSPOSES = 4,
   MOST_BUFFERS = 48,
-  FAR_APART = 256, // In steps. Looking at all that lies between would make deep models take quadratic time.
+  FAR_APART = 256,      // In steps. Looking at all that lies between would make deep models take quadratic time.
   MOST_PARTNERS = 24,   // Bounds the search when very many kernels read one value.
   WORTHWHILE_SHARE = 16 // Large kernels must share this fraction of their traffic to be worth the registers.
 };

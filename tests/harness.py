@@ -49,14 +49,17 @@ def optional_passes():
 
 
 class Model:
-    """A model on a target: "eval", "cpu", "sanitized" (cpu under ASan and UBSan) or "gpu"."""
+    """A model on a target: "eval", "rewritten" (eval after the passes), "cpu", "sanitized" (cpu under ASan) or "gpu"."""
 
     def __init__(self, source, target, folder, flags=()):
         self.folder = folder
         library = folder / f"{target}.so"
         self.program = {"sanitized": [SANITIZED], "gpu": [*RUN_UNDER, PLAIN]}.get(target, [PLAIN])
         self.command = ["eval", source, *flags] if target == "eval" else ["run", library]
-        if target == "sanitized":
+        if target == "rewritten":
+            self.command = ["eval", folder / "rewritten.ir"]
+            fp8c(source, *flags, "--target=cpu", "--emit=ir", "-o", self.command[1])
+        elif target == "sanitized":
             env = {"CC": f"cc {SANITIZE}", "CXX": f"c++ {SANITIZE}"}
             fp8c(source, *flags, "--target=cpu", "-o", library, program=self.program, env=env)
         elif target != "eval":

@@ -43,7 +43,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   Arena arena = {0};
   Context context = {.arena = &arena};
   Source source = {"fuzz.ir", arena_copy(&arena, data, size), size, false};
-  if (plan(&context, library, &source) == !!context.error || (context.error && strstr(context.error, "internal error")))
+  bool planned = plan(&context, library, &source);
+  const char *message = context.error ? strstr(context.error, "error: ") : NULL;
+  if (planned == !!context.error || (message && strstr(message, "error: internal error") == message))
     abort();
   arena_release(&arena);
   return 0;
