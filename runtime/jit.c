@@ -1,9 +1,20 @@
 #include "runtime/jit.h"
 
 #include <assert.h>
+#include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+// NVRTC asks the loader for these by name. From a wheel, it finds them only if they are loaded already.
+static void load_builtins(const Jit *jit, const Library *nvrtc) {
+  char folder[PATH_MAX], path[PATH_MAX];
+  int major, minor;
+  if (!dlinfo(nvrtc->handle, RTLD_DI_ORIGIN, folder) && jit->nvrtcVersion(&major, &minor) == NVRTC_SUCCESS &&
+      snprintf(path, sizeof path, "%s/libnvrtc-builtins.so.%d.%d", folder, major, minor) < (int)sizeof path)
+    dlopen(path, RTLD_NOW);
+}
 
 fp8c_status jit_open(Jit *jit, const Header *headers, int header_count) {
   assert(header_count <= MAX_HEADERS);
@@ -14,6 +25,8 @@ fp8c_status jit_open(Jit *jit, const Header *headers, int header_count) {
 #define X(name) status = status ? status : library_symbol(&library, #name, &jit->name);
   NVRTC_FUNCTIONS(X)
 #undef X
+  if (!status)
+    load_builtins(jit, &library);
   return status;
 }
 

@@ -2,9 +2,10 @@
 
 import re
 import subprocess
+import sysconfig
 
 import pytest
-from harness import ROOT, attempt, fp8c, has_gpu
+from harness import PLAIN, ROOT, attempt, fp8c, has_gpu
 
 
 def files_under(folder):
@@ -28,6 +29,14 @@ def test_install_and_uninstall(tmp_path):
     (prefix / "bin/other").touch()
     make("uninstall")
     assert files_under(prefix) == {"bin/other"}
+
+
+def test_nvidias_wheels_are_enough_without_a_toolkit():
+    """The loader's cache would know a toolkit's libraries."""
+    loader = re.search(r"interpreter: (.*)]", subprocess.check_output(["readelf", "-l", PLAIN], text=True))[1]
+    env = {"CUDA_HOME": f"{sysconfig.get_path('purelib')}/nvidia/cu13", "LD_LIBRARY_PATH": ""}
+    words = ROOT / "examples/delayed_cast.ir", "-DK=16", "--target=sm_90", "--emit=ptx"
+    assert ".entry" in fp8c(*words, program=[loader, "--inhibit-cache", PLAIN], env=env).stdout
 
 
 @pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")
