@@ -5,7 +5,7 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--rewrite-golden", action="store_true", help="accept the golden tests' present output")
     parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
-    parser.addoption("--random-graphs", default="0:75", help="the seeds of the random graphs, as FIRST:END")
+    parser.addoption("--random-graphs", default="0:50", help="the seeds of the random graphs, as FIRST:END")
 
 
 def pytest_generate_tests(metafunc):

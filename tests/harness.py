@@ -49,7 +49,7 @@ def optional_passes():
 
 
 class Model:
-    """A model on a target: "eval", "rewritten" (eval after the passes), "cpu", "sanitized" (cpu under ASan) or "gpu"."""
+    """A model on a target: "eval", "rewritten" (eval after passes), "cpu", "sanitized" (cpu under ASan) or "gpu"."""
 
     def __init__(self, source, target, folder, flags=()):
         self.folder = folder

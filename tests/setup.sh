@@ -47,6 +47,6 @@ if ! has_cuda; then
     'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' 'nvidia-cuda-cccl==13.0.*'
 fi
 if [ "$level" = test ] && ! cmp -s tests/requirements.txt build/venv/requirements.txt; then
-  build/venv/bin/pip install -q -r tests/requirements.txt
+  build/venv/bin/pip install -q --no-compile -r tests/requirements.txt
   cp tests/requirements.txt build/venv/requirements.txt
 fi

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -48,11 +48,10 @@ def compare(model: nn.Module, step: Callable[[], object], recipes: Sequence[str]
             output.register_hook(gradients.append)
         return output.clone()  # Changing a view in place would drop its hook.
 
-    linears: Iterator[tuple[str, nn.Module]] = (
-        (name, each) for name, each in model.named_modules() if isinstance(each, tuple(replacements()))
-    )
     hooks = [
-        module.register_forward_hook(functools.partial(record, name), with_kwargs=True) for name, module in linears
+        module.register_forward_hook(functools.partial(record, name), with_kwargs=True)
+        for name, module in model.named_modules()
+        if issubclass(type(module), tuple(replacements()))
     ]
     try:
         step()
