@@ -23,6 +23,11 @@ int position_column(Position where) {
   return column;
 }
 
+const char *position_text(Arena *arena, Position where) {
+  return where.source ? arena_format(arena, "%s:%d:%d", where.source->path, where.line, position_column(where))
+                      : "fp8c";
+}
+
 // The line, or a window of a long one, with a caret below. Tabs are repeated so that the caret lines up.
 static void print_excerpt(Text *out, Position where) {
   const char *text = where.source->text;
@@ -47,9 +52,8 @@ static void record(Context *context, Position where, const char *format, va_list
   if (context->error)
     return;
   Text out = text_new(context->arena);
-  if (where.source)
-    text_print(&out, "%s:%d:%d", where.source->path, where.line, position_column(where));
-  text_print(&out, "%s: error: %s", where.source ? "" : "fp8c", arena_vformat(context->arena, format, arguments));
+  text_print(&out, "%s: error: %s", position_text(context->arena, where),
+             arena_vformat(context->arena, format, arguments));
   if (where.source)
     print_excerpt(&out, where);
   context->error = out.data;

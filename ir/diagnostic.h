@@ -27,6 +27,8 @@ bool fail_usage(Context *context, const char *format, ...) PRINTF_LIKE(2);
 
 // From 1, in characters.
 int position_column(Position where);
+// How a message starts: "model.ir:7:3", or "fp8c" if it has no place.
+const char *position_text(Arena *arena, Position where);
 // Whether the user wrote what is there.
 bool position_is_users(Position where);
 // "model.ir:7", without folders, and safe inside a comment of any language that we emit.

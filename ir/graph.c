@@ -173,6 +173,8 @@ OpClass node_class(const Node *node) { return ops[node->op].class; }
 
 bool node_is_literal(const Node *node) { return node->op == OP_LITERAL || node->op == OP_SIZE; }
 
+bool node_is_fp8_cast(const Node *node) { return node->op == OP_CAST && dtype_is_fp8(node->dtype); }
+
 bool node_is_reshape(const Node *node) {
   const Shape *shape = &node->shape;
   if (node->op == OP_TRANSPOSE)

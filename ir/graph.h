@@ -101,6 +101,7 @@ const Node *node_block_scales(const Node *node);
 OpClass node_class(const Node *node);
 // A bare number, which takes the other operand's type.
 bool node_is_literal(const Node *node);
+bool node_is_fp8_cast(const Node *node);
 // Whether it has its operand's elements in the same order: a reshape, or a transpose with an axis of size 1.
 bool node_is_reshape(const Node *node);
 // Whether it has its operand's last axis.

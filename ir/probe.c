@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-bool node_is_fp8_cast(const Node *node) { return node->op == OP_CAST && dtype_is_fp8(node->dtype); }
-
 int node_clamped_operand(const Node *node, DType type) {
   for (int i = 0; i < 2 && (node->op == OP_MINIMUM || node->op == OP_MAXIMUM); i++) {
     const Node *bound = node->operands[1 - i];

@@ -8,7 +8,6 @@ typedef struct {
   bool stats, check_finite, profile;
 } Instruments;
 
-bool node_is_fp8_cast(const Node *node);
 // The operand that a minimum or maximum clamps only as a saturating cast to `type` would, or -1.
 int node_clamped_operand(const Node *node, DType type);
 // The operand that a product or quotient scales by a smaller value, or -1 for any other node.

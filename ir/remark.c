@@ -35,19 +35,13 @@ const char *remark_kind_name(RemarkKind kind) {
   return kind == REMARK_APPLIED ? "applied" : kind == REMARK_MISSED ? "missed" : "note";
 }
 
-const char *remark_bytes_text(const Graph *graph, const Remark *remark) {
-  return remark->bytes.factor
-             ? arena_format(graph->arena, "%s %s bytes", remark->kind == REMARK_APPLIED ? "saves" : "costs",
-                            dim_text(graph->arena, remark->bytes, &graph->open))
-             : "";
-}
-
 void remarks_print(Text *out, const Graph *graph) {
   EACH (each, graph->remarks->all) {
-    Position where = each->where;
-    if (where.source)
-      text_print(out, "%s:%d:%d", where.source->path, where.line, position_column(where));
-    text_print(out, "%s: %s: %s: %s", where.source ? "" : "fp8c", remark_kind_name(each->kind), each->pass, each->text);
-    text_print(out, each->bytes.factor ? " [%s]\n" : "%s\n", remark_bytes_text(graph, each));
+    text_print(out, "%s: %s: %s: %s", position_text(graph->arena, each->where), remark_kind_name(each->kind),
+               each->pass, each->text);
+    if (each->bytes.factor)
+      text_print(out, " [%s %s bytes]", each->kind == REMARK_APPLIED ? "saves" : "costs",
+                 dim_text(graph->arena, each->bytes, &graph->open));
+    text_print(out, "\n");
   }
 }

@@ -24,7 +24,5 @@ void remark(const Graph *graph, Remark about, const char *format, ...) PRINTF_LI
 // By file and position; those at one position stay in order.
 void remarks_sort(Remarks *remarks);
 const char *remark_kind_name(RemarkKind kind);
-// "costs 8192 * M bytes", or nothing.
-const char *remark_bytes_text(const Graph *graph, const Remark *remark);
 // One line each, as clang prints its own.
 void remarks_print(Text *out, const Graph *graph);

@@ -73,6 +73,7 @@ int body_count_terms(const Body *body, TermKind kind, Span span);
 int body_count_writes(const Body *body, WriteKind kind, Span span);
 int body_count_indexed(const Body *body); // Scalars cost nothing, and are left out.
 bool body_has_blocks(const Body *body);
+bool body_casts_to_fp8(const Body *body);
 // Whether it is an amax that needs all the rows of a tile.
 bool term_spans_tile(const Term *term);
 bool body_needs_square_tiles(const Body *body);

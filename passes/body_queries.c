@@ -27,6 +27,13 @@ bool body_has_blocks(const Body *body) {
          body_count_writes(body, WRITE_BLOCK_SCALES, SPAN_FULL);
 }
 
+bool body_casts_to_fp8(const Body *body) {
+  bool casts = false;
+  EACH (term, body->terms)
+    casts |= (*term)->kind == TERM_COMPUTE && node_is_fp8_cast((*term)->node);
+  return casts;
+}
+
 bool term_spans_tile(const Term *term) { return term->kind == TERM_BLOCK_AMAX && term->node->attributes.block[0] > 1; }
 
 bool body_needs_square_tiles(const Body *body) {

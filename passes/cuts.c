@@ -135,8 +135,7 @@ static void wall_off_unfused(const Cutter *cutter, const Node *node) {
   Fusions fusions = cutter->schedule->fusions;
   if (!(fusions & FUSE_TRANSPOSE) && node->op == OP_TRANSPOSE && boundaries->cut[node->id])
     wall_off(boundaries, node->operands[0]);
-  bool quantises = (node->op == OP_CAST && dtype_is_fp8(node->dtype)) || (node->amax && !node->operands[0]->amax) ||
-                   node->op == OP_BLOCK_AMAX;
+  bool quantises = node_is_fp8_cast(node) || (node->amax && !node->operands[0]->amax) || node->op == OP_BLOCK_AMAX;
   if (!(fusions & FUSE_PRODUCERS) && quantises) {
     const Node *produced = node->operands[0];
     while (quantised_operand(produced))

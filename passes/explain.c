@@ -1,6 +1,5 @@
 #include "passes/explain.h"
 
-#include "ir/probe.h"
 #include "ir/remark.h"
 #include "passes/hoist.h"
 #include "passes/merge.h"
@@ -37,20 +36,13 @@ static Dim bytes_read_from(const Step *step, const Node *value) {
   return total;
 }
 
-static bool casts_to_fp8(const Body *body) {
-  bool casts = false;
-  EACH (term, body->terms)
-    casts |= (*term)->kind == TERM_COMPUTE && node_is_fp8_cast((*term)->node);
-  return casts;
-}
-
 static void explain_obstacle(const Explainer *explainer, Step *earlier, Step *reader, const Node *value, Remark about) {
   const Graph *graph = explainer->graph;
   const char *name = explainer->names[value->id], *subject = explainer->names[subject_of(reader)->id];
   Obstacle obstacle = merge_obstacle(explainer->schedule, earlier, reader);
   const Node *awaited = obstacle.awaited;
   about.kind = REMARK_MISSED;
-  if (awaited && awaited->amax && casts_to_fp8(&reader->body)) {
+  if (awaited && awaited->amax && body_casts_to_fp8(&reader->body)) {
     bool whole = dim_is(node_elements(awaited), 1);
     remark(graph, (Remark){REMARK_MISSED, "fuse-amax-cast", awaited->where, .bytes = about.bytes},
            "the scale of %s comes from this amax, so %s is read twice; %s scaling reads it once", subject, name,
@@ -97,7 +89,7 @@ static void explain_fusions(const Explainer *explainer, const Step *step) {
     if (write->kind == WRITE_TRANSPOSED && explainer->schedule->fusions & FUSE_TRANSPOSE && step->members.count > 1)
       remark(graph, (Remark){REMARK_APPLIED, "fuse-transpose", node->where, .bytes = node_bytes(node)},
              "%s is transposed as it is stored", explainer->names[node->id]);
-    if (node->amax && casts_to_fp8(body))
+    if (node->amax && body_casts_to_fp8(body))
       remark(graph, (Remark){REMARK_APPLIED, "fuse-amax-cast", node->where, .bytes = one_read},
              "%s and %s come from one read", explainer->names[node->id], name);
   }

@@ -49,9 +49,7 @@ static bool is_unsplit_amax(const Write *write) {
 }
 
 static bool pairs_amax_with_cast(const Body *body) {
-  bool casts = false, records_amax = false;
-  EACH (term, body->terms)
-    casts |= (*term)->kind == TERM_COMPUTE && (*term)->node->op == OP_CAST && dtype_is_fp8((*term)->node->dtype);
+  bool records_amax = false;
   EACH (write, body->writes) {
     bool feeds_kernel = false;
     EACH (term, body->terms)
@@ -59,7 +57,7 @@ static bool pairs_amax_with_cast(const Body *body) {
         feeds_kernel |= (*term)->operands[i] && (*term)->operands[i]->node == write->node;
     records_amax |= write->node->amax && !feeds_kernel;
   }
-  return casts && records_amax;
+  return records_amax && body_casts_to_fp8(body);
 }
 
 static const char *refusal(const Merger *merger, const Merge *merge, const Body *body) {

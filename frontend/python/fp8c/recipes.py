@@ -1,6 +1,7 @@
 """The choices that `convert` and the back end share."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 from torch import Tensor
@@ -28,7 +29,7 @@ class Choices:
     def has_state(self) -> bool:
         return self.recipe == "delayed"
 
-    @property
+    @functools.cached_property
     def flags(self) -> tuple[str, ...]:
         return f"--recipe={self.recipe}", f"--recompute={self.recompute}", *checked_flags(self.more_flags)
 

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from fp8c.autograd import training_flags
 from fp8c.backend.report import GRAPHS
 from fp8c.backend.rewrite import FILTERED, GraphRewriter, History, Rewriting
 from fp8c.backend.translate import example
@@ -84,14 +83,11 @@ class Backend:
         inputs = {node: place for place, node in enumerate(placeholders)}
         histories = GraphRewriter(rewriting, module, inputs).rewrite()
         with ThreadPoolExecutor(MOST_COMPILERS) as pool:  # Tracing would compile them one by one.
-            jobs = [
-                pool.submit(build, program, device, *training_flags(program, differentiated, choices.has_state))
-                for program, device, differentiated in {call[:3] for call in rewriting.calls}
-            ]
-            for job in jobs:
+            distinct = {call[:3] for call in rewriting.calls}
+            for job in [pool.submit(build, program, device, *flags) for program, device, flags in distinct]:
                 job.result()
-        for program, device, differentiated, origin in rewriting.calls:  # Tracing is skipped if PyTorch has cached it.
-            explain(program, device, training_flags(program, differentiated, choices.has_state), origin)
+        for call in rewriting.calls:  # Tracing is skipped if PyTorch has cached it.
+            explain(*call)
         examples = [
             example(placeholders[history.weight]).new_empty(history.port.shape(()), dtype=history.port.dtype)
             for history in histories

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from fp8c.autograd import run_program
+from fp8c.autograd import run_program, training_flags
 from fp8c.backend.effects import may_mutate
 from fp8c.backend.naming import module_name, origin_of
 from fp8c.backend.regions import Region
@@ -31,7 +31,7 @@ class Rewriting:
     filter: Filter | None
     report: Report = dataclasses.field(default_factory=Report)
     weights: set[int] = dataclasses.field(default_factory=set)  # The places of the inputs that are FP8 weights.
-    # Each region's program, device, differentiated inputs and origin.
+    # Each region's program, device, training flags and origin.
     calls: list[tuple[Program, torch.device, tuple[str, ...], str]] = dataclasses.field(default_factory=list)
 
 
@@ -140,7 +140,8 @@ class GraphRewriter:
         trains = any(example(node).requires_grad for node in region.outputs)
         named = zip(source.program.inputs, region.inputs + weights, strict=True)
         differentiated = tuple(name for name, node in named if trains and example(node).requires_grad)
-        rewriting.calls.append((source.program, example(weights[0]).device, differentiated, origin))
+        flags = training_flags(source.program, differentiated, rewriting.choices.has_state)
+        rewriting.calls.append((source.program, example(weights[0]).device, flags, origin))
 
     def _enter_checkpoint(self, node: Node) -> None:
         body_attribute: Any = node.args[0]
