@@ -14,7 +14,6 @@ from fp8c.backend.report import GRAPHS
 from fp8c.backend.rewrite import FILTERED, GraphRewriter, History, Rewriting
 from fp8c.backend.translate import example
 from fp8c.compiler import build
-from fp8c.explain import explain
 from fp8c.recipes import Choices
 from fp8c.state import fresh, move, state_of_weight
 
@@ -83,16 +82,15 @@ class Backend:
         inputs = {node: place for place, node in enumerate(placeholders)}
         histories = GraphRewriter(rewriting, module, inputs).rewrite()
         with ThreadPoolExecutor(MOST_COMPILERS) as pool:  # Tracing would compile them one by one.
-            distinct = {call[:3] for call in rewriting.calls}
-            for job in [pool.submit(build, program, device, *flags) for program, device, flags in distinct]:
+            for job in [pool.submit(build, program, device, *flags) for program, device, flags in rewriting.builds]:
                 job.result()
-        for call in rewriting.calls:  # Tracing is skipped if PyTorch has cached it.
-            explain(*call)
         examples = [
             example(placeholders[history.weight]).new_empty(history.port.shape(()), dtype=history.port.dtype)
             for history in histories
         ]
-        compiled: Any = compile_fx(module, [*example_inputs, *examples], config_patches=settings)
+        # That cache overlooks fp8c's calls inside a checkpoint, and would give back an earlier process's libraries.
+        with torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
+            compiled: Any = compile_fx(module, [*example_inputs, *examples], config_patches=settings)
         GRAPHS.append(rewriting.report)
         _warn_of_skipped_checkpoints()
         for name, reason in rewriting.report.left_linears.items():

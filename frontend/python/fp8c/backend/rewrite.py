@@ -31,8 +31,7 @@ class Rewriting:
     filter: Filter | None
     report: Report = dataclasses.field(default_factory=Report)
     weights: set[int] = dataclasses.field(default_factory=set)  # The places of the inputs that are FP8 weights.
-    # Each region's program, device, training flags and origin.
-    calls: list[tuple[Program, torch.device, tuple[str, ...], str]] = dataclasses.field(default_factory=list)
+    builds: set[tuple[Program, torch.device, tuple[str, ...]]] = dataclasses.field(default_factory=set)
 
 
 class History(NamedTuple):
@@ -116,7 +115,7 @@ class GraphRewriter:
         source = write_source(region, self.rewriting.choices, self.inputs.__contains__)
         early_users = region.early_users()
         origin = origin_of(region, source).encoded() if self.rewriting.choices.needs_origins else ""
-        self._record(region, source, origin)
+        self._record(region, source)
         stand_ins = self._call(region, source, origin)
         for node in reversed(early_users):
             max(stand_ins.values()).append(node)
@@ -130,7 +129,7 @@ class GraphRewriter:
             self.graph.erase_node(step.node)
             del self.translations[step.node]
 
-    def _record(self, region: Region, source: Source, origin: str) -> None:
+    def _record(self, region: Region, source: Source) -> None:
         weights, rewriting = list(source.weights.values()), self.rewriting
         rewriting.weights.update(self.inputs[node] for node in weights if node in self.inputs)
         ops = [op_name(step.node) for step in region.steps]
@@ -141,7 +140,7 @@ class GraphRewriter:
         named = zip(source.program.inputs, region.inputs + weights, strict=True)
         differentiated = tuple(name for name, node in named if trains and example(node).requires_grad)
         flags = training_flags(source.program, differentiated, rewriting.choices.has_state)
-        rewriting.calls.append((source.program, example(weights[0]).device, flags, origin))
+        rewriting.builds.add((source.program, example(weights[0]).device, flags))
 
     def _enter_checkpoint(self, node: Node) -> None:
         body_attribute: Any = node.args[0]
