@@ -1,6 +1,7 @@
 """What users wrote or stored with the first release, against today's compiler."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -12,18 +13,34 @@ from harness import PLAIN, ROOT, Model, attempt, fp8c
 from tensors import Tensor
 
 KEPT = ROOT / "tests/compatibility"
+ONES = {name: Tensor.near("f32", np.ones((2, 2))) for name in ("x", "w", "y.grad")} | {
+    "gain": Tensor.near("f32", [1, 1])
+}
 
 
 @pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("compatibility") / "layer.so"
-    fp8c(KEPT / "layer.ir", "--train", "--stats", "--target=cpu", "-o", path)
-    return path
+def folders(tmp_path_factory):
+    """Each holds a layer.so and its header."""
+    new = tmp_path_factory.mktemp("compatibility")
+    fp8c(KEPT / "layer.ir", "--train", "--stats", "--target=cpu", "-o", new / "layer.so")
+    return {"kept": KEPT, "new": new}
+
+
+@pytest.fixture(params=["kept", "new"])
+def library(request, folders):
+    if request.param == "kept" and platform.machine() != "x86_64":
+        pytest.skip("the kept library is for x86-64")
+    return folders[request.param] / "layer.so"
+
+
+def run_python(tmp_path, *words):
+    settings = {"PYTHONPATH": str(ROOT / "frontend/python"), "FP8C": str(PLAIN), "FP8C_CACHE": str(tmp_path)}
+    subprocess.run([sys.executable, *words], env=os.environ | settings, check=True)
 
 
 @pytest.mark.parametrize("header", ["kept", "new"])
-def test_c_program(header, library, tmp_path):
-    for path in KEPT / "program.c", (KEPT if header == "kept" else library.parent) / "layer.h":
+def test_c_program(header, library, folders, tmp_path):
+    for path in KEPT / "program.c", folders[header] / "layer.h":
         shutil.copy(path, tmp_path)
     subprocess.run(["cc", "-Wall", "-Werror", "program.c", library, "-o", "program"], cwd=tmp_path, check=True)
     assert subprocess.check_output(tmp_path / "program", text=True).splitlines() == [
@@ -45,17 +62,42 @@ def test_c_program(header, library, tmp_path):
 
 
 def test_python_program(library, tmp_path):
-    settings = {"PYTHONPATH": str(ROOT / "frontend/python"), "FP8C": str(PLAIN), "FP8C_CACHE": str(tmp_path)}
-    subprocess.run([sys.executable, KEPT / "program.py", library], env=os.environ | settings, check=True)
+    run_python(tmp_path, KEPT / "program.py", library)
+
+
+def test_pickles(tmp_path):
+    run_python(tmp_path, KEPT / "unpickle.py")
+
+
+def test_the_command_runs_a_library(library, tmp_path):
+    state = shutil.copy(KEPT / "state.safetensors", tmp_path)
+    fp8c("run", library, tensors.save(tmp_path / "in", ONES), "--state", state, "-o", tmp_path / "out")
+    results = tensors.load(tmp_path / "out")
+    assert sorted(results) == ["w.grad", "x.grad", "y"]
+    for result in results.values():
+        np.testing.assert_allclose(result.values, 2, rtol=1e-6)
+    assert "the whole" in fp8c("bench", library, "-DM=2").stdout
+
+
+def test_tuning_file(library, tmp_path):
+    kept = (KEPT / "layer.tuning").read_text().splitlines()[1:]
+    host_code = fp8c(
+        KEPT / "layer.ir", "--train", "--target=cpu", f"--tuning={KEPT / 'layer.tuning'}", "--emit=c"
+    ).stdout
+    for line in kept:
+        assert f'{{"{line[2:]}", {line[0]}}}' in host_code
+    # Tuning again finds the same GEMMs under the same names, so it adds no line.
+    again = shutil.copy(KEPT / "layer.tuning", tmp_path)
+    fp8c("tune", library, "-DM=2", "-o", again)
+    assert [line[2:] for line in (tmp_path / "layer.tuning").read_text().splitlines()[1:]] == [
+        line[2:] for line in kept
+    ]
 
 
 @pytest.mark.parametrize("target", ["eval", "cpu"])
 def test_state_file(target, tmp_path):
     state = shutil.copy(KEPT / "state.safetensors", tmp_path)
-    inputs = {name: Tensor.near("f32", np.ones((2, 2))) for name in ("x", "w", "y.grad")}
-    Model(KEPT / "layer.ir", target, tmp_path, ["--train"])(
-        inputs | {"gain": Tensor.near("f32", [1, 1])}, "--state", state
-    )
+    Model(KEPT / "layer.ir", target, tmp_path, ["--train"])(ONES, "--state", state)
     histories = tensors.load(tmp_path / "state.safetensors")
     assert [history.values[:3].tolist() for history in histories.values()] == [[1, 2, 0]] * 3
 
