@@ -20,8 +20,9 @@ PROJECT_FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -ffp-contract=off
 LIBRARIES := -lcjson -lm -ldl -lpthread
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
-RUNTIME := $(call objects,$(wildcard runtime/*.c))
-COMPILER := $(call objects,$(filter-out frontend/main.c,$(wildcard ir/*.c passes/*.c codegen/*.c frontend/*.c))) \
+sources = $(wildcard $(foreach layer,$(1),$(layer)/*.c $(layer)/*/*.c))
+RUNTIME := $(call objects,$(call sources,runtime))
+COMPILER := $(call objects,$(filter-out frontend/main.c,$(call sources,ir passes codegen frontend))) \
   $(BUILD)/grammar.o $(BUILD)/lexer.o
 
 .PHONY: all setup example install uninstall clean
@@ -39,19 +40,19 @@ $(BUILD)/%.o: %.c
 
 # The runtime is linked into every model.so, from an archive inside fp8c.
 $(RUNTIME): PROJECT_FLAGS += -fPIC -fvisibility=hidden
-$(BUILD)/codegen/link.o: $(RUNTIME_ARCHIVE)
+$(BUILD)/codegen/link/link.o: $(RUNTIME_ARCHIVE)
 $(RUNTIME_ARCHIVE): $(RUNTIME)
-	rm -f $@ && $(AR) rcs $@ $^
+	rm -f $@ && $(AR) qcs $@ $^
 
-$(BUILD)/grammar.c $(BUILD)/grammar.h &: frontend/grammar.y
+$(BUILD)/grammar.c $(BUILD)/grammar.h &: frontend/parser/grammar.y
 	@mkdir -p $(@D)
 	bison -Wall --defines=$(BUILD)/grammar.h -o $(BUILD)/grammar.c $<
 
-$(BUILD)/lexer.c $(BUILD)/lexer.h &: frontend/lexer.l
+$(BUILD)/lexer.c $(BUILD)/lexer.h &: frontend/parser/lexer.l
 	@mkdir -p $(@D)
 	flex --header-file=$(BUILD)/lexer.h -o $(BUILD)/lexer.c $<
 
-$(BUILD)/grammar.o $(BUILD)/lexer.o $(BUILD)/frontend/parse.o: $(BUILD)/grammar.h $(BUILD)/lexer.h
+$(BUILD)/grammar.o $(BUILD)/lexer.o $(BUILD)/frontend/parser/parse.o: $(BUILD)/grammar.h $(BUILD)/lexer.h
 $(BUILD)/grammar.o $(BUILD)/lexer.o: %.o: %.c
 	$(CC) $(PROJECT_FLAGS) $(CFLAGS) -Wno-shadow -MMD -MP -c $< -o $@
 
@@ -65,7 +66,7 @@ example: setup
 	@+$(SUBMAKE) all
 	@examples/first_run.sh $(BUILD)
 
-$(BUILD)/fp8c.1: frontend/manual.sh $(BUILD)/fp8c
+$(BUILD)/fp8c.1: frontend/cli/manual.sh $(BUILD)/fp8c
 	$^ > $@
 
 INSTALLED := "$(DESTDIR)$(PREFIX)"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "runtime/driver.h"
+#include "runtime/cuda/driver.h"
 
 enum { HOPPER = 90 };
 

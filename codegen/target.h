@@ -1,7 +1,7 @@
 // What a model is compiled for.
 #pragma once
 
-#include "ir/diagnostic.h"
+#include "ir/base/diagnostic.h"
 #include "runtime/program.h"
 
 typedef struct {

@@ -2,9 +2,9 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "codegen/file.h"
-#include "frontend/clashes.h"
-#include "frontend/commands.h"
+#include "frontend/cli/clashes.h"
+#include "frontend/commands/commands.h"
+#include "ir/base/file.h"
 
 #define VERSION "0.1.0"
 

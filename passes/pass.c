@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "ir/embed.h"
-#include "ir/verify.h"
-#include "passes/epilogue.h"
-#include "passes/predicates.h"
-#include "passes/rewrite.h"
+#include "ir/base/embed.h"
+#include "ir/typecheck/verify.h"
+#include "passes/gemm/epilogue.h"
+#include "passes/rewrite/predicates.h"
+#include "passes/rewrite/rewrite.h"
 
 EMBED(common_rules, "passes/rules/common.rules");
 EMBED(split_rules, "passes/rules/split-gemm-scales.rules");

@@ -1,9 +1,9 @@
 // The pass table and the driver that runs it.
 #pragma once
 
-#include "passes/autodiff.h"
-#include "passes/schedule.h"
-#include "passes/split_backward.h"
+#include "passes/fusion/schedule.h"
+#include "passes/training/autodiff.h"
+#include "passes/training/split_backward.h"
 
 enum { MAX_PASSES = 32 };
 

@@ -1,7 +1,7 @@
 #include "passes/user_rules.h"
 
 #include "passes/pass.h"
-#include "passes/rewrite.h"
+#include "passes/rewrite/rewrite.h"
 
 static bool check_pattern(Context *context, const Rule *rule, const Expr *pattern, int *ops_left) {
   const char *fault = NULL;

@@ -1,7 +1,7 @@
 // The rules of a model and of its --rules files.
 #pragma once
 
-#include "ir/syntax.h"
+#include "ir/syntax/syntax.h"
 
 // Adds the module's rules to `all`, unless one has a faulty pattern or a name that is taken.
 bool user_rules_add(Context *context, Module *all, const Module *module);

@@ -3,8 +3,10 @@ VENV := build/venv/bin
 SANITIZED := build/sanitized
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
-C_FILES := $(wildcard $(addsuffix /*.c,ir passes codegen runtime frontend tests/unit tests/fuzz examples examples/train))
-ONLY_FORMATTED := $(wildcard $(addsuffix /*.h,ir passes codegen runtime frontend tests/unit) codegen/device/*.cuh tests/programs/*.c)
+LAYERS := ir runtime passes codegen frontend
+C_FILES := $(call sources,$(LAYERS) tests/unit tests/fuzz examples)
+ONLY_FORMATTED := $(shell find $(LAYERS) tests/unit -name '*.h' -o -name '*.cuh') \
+  $(call sources,tests/c_interface tests/robustness tests/support)
 
 .PHONY: fuzz fuzzers test test-programs units lint format golden $(addprefix tidy/,$(C_FILES))
 

@@ -2,11 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/plan.h"
-#include "frontend/load.h"
-#include "frontend/parse.h"
-#include "ir/remark.h"
-#include "passes/explain.h"
+#include "codegen/plan/plan.h"
+#include "frontend/parser/load.h"
+#include "frontend/parser/parse.h"
+#include "ir/graph/remark.h"
+#include "passes/fusion/explain.h"
 #include "passes/user_rules.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

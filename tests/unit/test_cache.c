@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/cache.h"
+#include "runtime/cuda/cache.h"
 #include "tests/unit/unit.h"
 
 static bool hits(const Jit *jit, const char *source) {

@@ -1,6 +1,6 @@
 #include <cublasLt.h>
 
-#include "runtime/candidates.h"
+#include "runtime/cuda/candidates.h"
 #include "runtime/fp8c.h"
 #include "tests/unit/unit.h"
 

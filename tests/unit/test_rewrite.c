@@ -2,11 +2,11 @@
 #include <glob.h>
 #include <string.h>
 
-#include "frontend/load.h"
-#include "frontend/parse.h"
-#include "ir/verify.h"
+#include "frontend/parser/load.h"
+#include "frontend/parser/parse.h"
+#include "ir/typecheck/verify.h"
 #include "passes/pass.h"
-#include "passes/rewrite.h"
+#include "passes/rewrite/rewrite.h"
 #include "tests/unit/unit.h"
 
 enum { MOST_RULES = 64 };

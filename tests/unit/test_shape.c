@@ -1,4 +1,4 @@
-#include "ir/shape.h"
+#include "ir/graph/shape.h"
 #include "tests/unit/unit.h"
 
 static void products_divide_by_their_factors(void **state) {

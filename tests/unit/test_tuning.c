@@ -1,4 +1,4 @@
-#include "runtime/tuning.h"
+#include "runtime/call/tuning.h"
 #include "tests/unit/unit.h"
 
 static void a_choice_holds_only_for_its_own_gemm_and_gpu(void **state) {

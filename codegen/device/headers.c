@@ -1,0 +1,29 @@
+#include "codegen/device/headers.h"
+
+#include "ir/base/arena.h"
+#include "ir/base/embed.h"
+
+EMBED(fp8c_cuh, "codegen/device/fp8c.cuh");
+EMBED(formats_cuh, "codegen/device/formats.cuh");
+EMBED(gpu_cuh, "codegen/device/gpu.cuh");
+EMBED(host_cuh, "codegen/device/host.cuh");
+EMBED(values_cuh, "codegen/device/values.cuh");
+EMBED(block_cuh, "codegen/device/block.cuh");
+EMBED(folds_cuh, "codegen/device/folds.cuh");
+EMBED(transpose_cuh, "codegen/device/transpose.cuh");
+EMBED(blockwise_cuh, "codegen/device/blockwise.cuh");
+EMBED(probes_cuh, "codegen/device/probes.cuh");
+EMBED(support_cuh, "codegen/device/support.cuh");
+EMBED(ops_def, "ir/tables/ops.def");
+EMBED(gemm_call_h, "runtime/gemm_call.h");
+EMBED(host_thread_h, "runtime/cpu/host_thread.h");
+
+const Header device_headers[] = {
+    {"fp8c.cuh", fp8c_cuh},           {"formats.cuh", formats_cuh},     {"gpu.cuh", gpu_cuh},
+    {"host.cuh", host_cuh},           {"values.cuh", values_cuh},       {"block.cuh", block_cuh},
+    {"folds.cuh", folds_cuh},         {"transpose.cuh", transpose_cuh}, {"support.cuh", support_cuh},
+    {"blockwise.cuh", blockwise_cuh}, {"probes.cuh", probes_cuh},       {"ops.def", ops_def},
+    {"gemm_call.h", gemm_call_h},     {"host_thread.h", host_thread_h},
+};
+
+const int device_header_count = COUNT_OF(device_headers);

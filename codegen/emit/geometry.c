@@ -1,0 +1,147 @@
+#include "codegen/emit/geometry.h"
+
+enum {
+  CHUNK = 8,
+  WARP = 32,
+  BLOCK_THREADS = 256,
+  LARGEST_BLOCK_THREADS = 512,
+  MOST_CHUNKS = 4,
+  TILE_THREADS_ACROSS = 16,
+  // A fixed grid, not one sized to the GPU at hand, so that sums have the same order everywhere.
+  CARRYING_THREADS = 132 * 512,
+  LIGHT_TERMS = 64,
+};
+
+Size size_of_dim(Dim dim) { return (Size){.extent = {dim.factor, dim.powers}}; }
+
+Size blocks_for(Dim extent, int per_block) {
+  Size size = size_of_dim(extent);
+  size.divisor = per_block;
+  size.least = 1;
+  return size;
+}
+
+static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+static int power_of_two_from(int64_t least, int64_t most) {
+  int power = 2; // Two chunks make a padded row's 16 elements.
+  while (power < least && power < most)
+    power *= 2;
+  return power;
+}
+
+static int bytes_loaded_per_element(const Body *body) {
+  int bytes = 0;
+  EACH (term, body->terms)
+    if ((*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL)
+      bytes += dtypes[(*term)->node->dtype].bytes;
+  return bytes;
+}
+
+// Enough loads in flight to hide the latency of memory, and few enough to stay in registers.
+static int preferred_chunks(const Body *body) {
+  if (body->gate || body_count_indexed(body) || body->terms.count > LIGHT_TERMS)
+    return 1;
+  return bytes_loaded_per_element(body) <= 4 ? MOST_CHUNKS : MOST_CHUNKS / 2;
+}
+
+static Geometry flat_geometry(const Body *body) {
+  Dim elements = domain_elements(body->domain, SPAN_FULL);
+  Geometry geometry = {.across = BLOCK_THREADS, .down = 1, .rows = 1, .chunks = preferred_chunks(body)};
+  if (dim_is_fixed(elements) && elements.factor <= (int64_t)BLOCK_THREADS * CHUNK * MOST_CHUNKS)
+    geometry =
+        (Geometry){.across = MAX(WARP, power_of_two_from(divide_up(elements.factor, CHUNK), BLOCK_THREADS)), 1, 1, 1};
+  geometry.row_blocks = blocks_for(dim_fixed(1), 1);
+  geometry.column_blocks = blocks_for(elements, geometry.across * geometry.chunks * CHUNK);
+  return geometry;
+}
+
+static int threads_across(const Body *body, int chunks) {
+  int64_t threads = divide_up(body->domain.columns.factor, (int64_t)chunks * CHUNK);
+  if (body_has_blocks(body))
+    threads = MAX(threads, BLOCK_SIZE / CHUNK);
+  return threads <= WARP ? power_of_two_from(threads, WARP) : (int)divide_up(threads, WARP) * WARP;
+}
+
+// The fewest idle lanes, and then the most chunks. Under eight threads, a row's loads would not fill a cache line.
+static Geometry rows_geometry(const Body *body) {
+  int64_t columns = body->domain.columns.factor;
+  int fewest = (int)divide_up(columns, (int64_t)LARGEST_BLOCK_THREADS * CHUNK);
+  Geometry geometry = {.across = threads_across(body, fewest), .rows = 1, .chunks = fewest};
+  for (int chunks = fewest + 1; chunks <= preferred_chunks(body); chunks++) {
+    int across = threads_across(body, chunks);
+    if (across >= CHUNK && across * chunks <= geometry.across * geometry.chunks) {
+      geometry.across = across;
+      geometry.chunks = chunks;
+    }
+  }
+  geometry.down = MAX(1, BLOCK_THREADS / geometry.across);
+  geometry.row_blocks = blocks_for(body->domain.rows, geometry.down);
+  geometry.column_blocks = blocks_for(dim_fixed(1), 1);
+  return geometry;
+}
+
+static int widest_transposed_element(const Body *body) {
+  int bytes = 0;
+  EACH (write, body->writes)
+    if (write->kind == WRITE_TRANSPOSED)
+      bytes = MAX(bytes, dtypes[write->node->dtype].bytes);
+  return bytes;
+}
+
+static Geometry tiles_geometry(const Body *body) {
+  Dim columns = body->domain.columns;
+  int transposed_bytes = widest_transposed_element(body);
+  bool light =
+      bytes_loaded_per_element(body) <= 2 && transposed_bytes && transposed_bytes <= 2 && preferred_chunks(body) > 1;
+  Geometry geometry = {.across = TILE_THREADS_ACROSS, .rows = light ? 8 : 4, .chunks = 1};
+  if (dim_is_fixed(columns) && !body_has_blocks(body))
+    geometry.across = power_of_two_from(divide_up(columns.factor, CHUNK), geometry.across);
+  bool square = body_needs_square_tiles(body);
+  if (preferred_chunks(body) == 1 && !transposed_bytes && !square)
+    geometry.rows = 1;
+  geometry.down = square ? BLOCK_SIZE / geometry.rows : BLOCK_THREADS / geometry.across;
+  geometry.staging_bytes = geometry.across * geometry.down * geometry.rows * CHUNK * transposed_bytes;
+  geometry.row_blocks = blocks_for(body->domain.rows, geometry.down * geometry.rows);
+  geometry.column_blocks = blocks_for(columns, geometry.across * CHUNK);
+  return geometry;
+}
+
+static void limit_grid(const Body *body, Geometry *geometry) {
+  int64_t blocks = CARRYING_THREADS / (geometry->across * geometry->down);
+  int64_t blocks_across =
+      divide_up((int64_t)dim_estimate(body->domain.columns), (int64_t)geometry->across * geometry->chunks * CHUNK);
+  geometry->carries = true;
+  if (body->layout == LAYOUT_FLAT)
+    geometry->column_blocks.most = blocks;
+  else
+    geometry->row_blocks.most = divide_up(blocks, blocks_across);
+}
+
+static bool is_misaligned(Access access) {
+  return access.span & SPAN_COLUMN && (access.width.factor | access.offset) % CHUNK;
+}
+
+static bool is_ragged(const Body *body) {
+  if (body->layout == LAYOUT_FLAT)
+    return domain_elements(body->domain, SPAN_FULL).factor % CHUNK;
+  bool ragged = body->domain.columns.factor % CHUNK;
+  EACH (term, body->terms)
+    ragged |= (*term)->kind == TERM_LOAD && is_misaligned((*term)->access);
+  EACH (write, body->writes)
+    ragged |= is_misaligned(write->access);
+  return ragged;
+}
+
+Geometry geometry_choose(const Body *body) {
+  Geometry geometry = body->layout == LAYOUT_FLAT   ? flat_geometry(body)
+                      : body->layout == LAYOUT_ROWS ? rows_geometry(body)
+                                                    : tiles_geometry(body);
+  geometry.ragged = is_ragged(body);
+  bool folds_columns = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
+  if (body->gate || (folds_columns && body->layout == LAYOUT_ROWS))
+    limit_grid(body, &geometry);
+  if (folds_columns || body_needs_square_tiles(body))
+    geometry.staging_bytes = MAX(geometry.staging_bytes, geometry.across * geometry.down * CHUNK * (int)sizeof(float));
+  return geometry;
+}

@@ -1,0 +1,107 @@
+// A kernel's probes, against device/probes.cuh.
+#include <inttypes.h>
+
+#include "codegen/emit/kernel.h"
+
+#define FORMAT(...) arena_format(emitter->arena, __VA_ARGS__)
+
+static const char *const spans[] = {"SCALAR", "PER_ROW", "PER_COLUMN", "FULL"};
+
+typedef struct {
+  const Term *scaled, *x, *scale;
+} CastParts;
+
+static CastParts parts_of(const Term *cast) {
+  const Term *scaled = cast->operands[0];
+  while (scaled->kind == TERM_COMPUTE && node_clamped_operand(scaled->node, cast->node->dtype) >= 0)
+    scaled = scaled->operands[node_clamped_operand(scaled->node, cast->node->dtype)];
+  int x = scaled->kind == TERM_COMPUTE ? node_scaled_operand(scaled->node) : -1;
+  return x < 0 ? (CastParts){scaled, scaled, NULL} : (CastParts){scaled, scaled->operands[x], scaled->operands[1 - x]};
+}
+
+static bool is_counted(const KernelSpec *spec, const Term *term) {
+  return spec->instruments.stats && term->kind == TERM_COMPUTE && node_is_fp8_cast(term->node) && !spec->body->gate &&
+         !spec->counted[term->node->id];
+}
+
+static bool is_watched(const KernelSpec *spec, const Term *term) {
+  bool computes = term->kind == TERM_COMPUTE || term->kind == TERM_ROW_FOLD || term->kind == TERM_INDEXED_OP;
+  return spec->instruments.check_finite && computes && node_can_make_non_finite(term->node);
+}
+
+static bool may_excuse(const KernelSpec *spec, const Term *term, int operand) {
+  return term->kind == TERM_COMPUTE && term->operands[operand] &&
+         spec->meant_infinities[term->node->operands[operand]->id];
+}
+
+void count_probe_uses(const KernelSpec *spec, int *uses) {
+  EACH (term, spec->body->terms) {
+    uses[(*term)->index] += is_watched(spec, *term);
+    for (int i = 0; is_watched(spec, *term) && i < COUNT_OF((*term)->operands); i++)
+      if (may_excuse(spec, *term, i))
+        uses[(*term)->operands[i]->index]++;
+    if (!is_counted(spec, *term))
+      continue;
+    CastParts parts = parts_of(*term);
+    uses[(*term)->index] += 2;
+    uses[parts.scaled->index]++;
+    uses[parts.x->index]++;
+    if (parts.scale)
+      uses[parts.scale->index]++;
+  }
+}
+
+// The pieces of one value share a reading.
+static const char *reading_for(Emitter *emitter, const Node *node, fp8c_probe_kind kind) {
+  KernelProbes *probes = &emitter->result.probes;
+  int place = 0;
+  while (place < probes->count && (probes->items[place].node != node || probes->items[place].kind != kind))
+    place++;
+  if (place == probes->count)
+    PUSH(emitter->arena, *probes, (KernelProbe){node, kind});
+  return FORMAT("readings + %d", place);
+}
+
+static void emit_counter(Emitter *emitter, const Term *term) {
+  CastParts parts = parts_of(term);
+  const char *name = emitter_claim(emitter, term->node, "_counter");
+  const char *scale = !parts.scale ? "1.0F"
+                                   : FORMAT(parts.scaled->node->op == OP_DIV ? "div(1.0F, %s)" : "%s",
+                                            emitter->values[parts.scale->index]);
+  text_print(&emitter->before, "auto %s = cast_counter<%s, %s, %d>(block);\n", name, emit_type_name(term->node->dtype),
+             spans[term->span], emitter->counters++);
+  text_print(emitter_section(emitter, term->span), "%s.add(%s, %s, %s, %s, %s);\n", name,
+             term->span & SPAN_ROW ? "row" : "0", emitter->values[parts.x->index], scale,
+             emitter->values[parts.scaled->index], emitter->values[term->index]);
+  text_print(&emitter->after, "%s.share();\n", name);
+  text_print(&emitter->after_barrier, "%s.finish(%s, %s);\n", name, reading_for(emitter, term->node, FP8C_CAST),
+             emitter_dim(emitter, domain_elements(emitter->spec->body->domain, term->span)));
+}
+
+// A tile's scale is the same for all of its rows, but not for all tiles.
+static void emit_watch(Emitter *emitter, const Term *term) {
+  Text excuses = text_new(emitter->arena);
+  for (int i = 0; i < COUNT_OF(term->operands); i++)
+    if (may_excuse(emitter->spec, term, i))
+      text_print(&excuses, ", %s", emitter->values[term->operands[i]->index]);
+  Span span = term->node->blockwise ? term->access.span : term->span;
+  text_print(emitter_section(emitter, term->span), "watch<%s%s>(block, %s, %s, %s, %s, %" PRId64 "%s);\n", spans[span],
+             term->kind != TERM_COMPUTE && emitter->spec->meant_infinities[term->node->id] ? ", ONLY_NAN" : "",
+             term->span & SPAN_ROW ? "row" : "0", emitter->values[term->index],
+             reading_for(emitter, term->node, FP8C_VALUE), emitter_dim(emitter, term->access.width),
+             term->access.offset, excuses.data);
+}
+
+void emit_probes(Emitter *emitter, const Term *term) {
+  if (is_counted(emitter->spec, term))
+    emit_counter(emitter, term);
+  if (is_watched(emitter->spec, term))
+    emit_watch(emitter, term);
+}
+
+void mark_probe_operands(const Emitter *emitter, const Term *term, bool *needed) {
+  if (!is_counted(emitter->spec, term))
+    return;
+  CastParts parts = parts_of(term);
+  needed[parts.scaled->index] = needed[parts.x->index] = needed[(parts.scale ? parts.scale : parts.x)->index] = true;
+}

@@ -1,0 +1,180 @@
+// The launches for one fused kernel: itself, and one more for each fold that leaves partials.
+#include <string.h>
+
+#include "codegen/plan/planner.h"
+
+enum { LONGEST_KERNEL_NAME = 40, PARTIALS_THREADS = 256, PARTIALS_ACROSS = 32 };
+
+// The largest values come first. Names stop once they would pass `longest` characters.
+static const char *written_names(const Planner *planner, const Body *body, const char *separator, size_t longest) {
+  Text names = text_new(planner->arena);
+  for (int span = SPAN_FULL; span >= SPAN_SCALAR; span--)
+    EACH (write, body->writes) {
+      const char *name = planner->names[write->node->id];
+      if ((int)write->access.span == span && !body_writes_before(body, write) &&
+          (!names.length || names.length + strlen(name) < longest))
+        text_join(&names, separator, name);
+    }
+  return names.data;
+}
+
+static const char *claim_kernel_name(Planner *planner, const char *name) {
+  Arena *arena = planner->arena;
+  return table_claim_name(&planner->kernel_names, arena,
+                          arena_format(arena, "%s_kernel", identifier_from(arena, name)));
+}
+
+// Kernels that differ only in names are compiled once. `work` is the kernel's text without them.
+static int kernel_for(Planner *planner, KernelSpec spec, const char *work, const PlannedLaunch *launch) {
+  Arena *arena = planner->arena;
+  int *index = table_find(&planner->kernel_by_work, work);
+  if (index)
+    return *index;
+  spec.names = planner->names;
+  const Graph *graph = spec.graph;
+  const char *name = claim_kernel_name(planner, written_names(planner, spec.body, "_", LONGEST_KERNEL_NAME));
+  const char *comment = arena_format(arena, "%s  %s. Reads %s bytes, writes %s.",
+                                     position_brief(arena, spec.body->writes.items[0].node->where), launch->name,
+                                     traffic_text(graph, launch->reads), traffic_text(graph, launch->writes));
+  index = NEW(arena, int);
+  *index = planner_add_kernel(planner, name, spec.geometry.across * spec.geometry.down, comment,
+                              emit_kernel(arena, &spec, name).text);
+  table_put(&planner->kernel_by_work, arena, work, index);
+  return *index;
+}
+
+// Whether the kernel just before has left in L2 the end of something large that this one reads.
+static bool follows_same_data(const Planner *planner, const Body *body) {
+  const Step *previous = planner->previous_kernel;
+  if (!previous || previous->body.gate)
+    return false;
+  EACH (term, body->terms) {
+    const NodeList *touched[] = {&previous->reads, &previous->members};
+    for (int list = 0; list < COUNT_OF(touched) && (*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL; list++)
+      EACH (node, *touched[list])
+        if (*node == (*term)->node && dim_estimate(node_elements(*node)) >= 1 << 20)
+          return true;
+  }
+  return false;
+}
+
+static Product partial_count(const Geometry *geometry, const Write *write) {
+  Size one = size_of_dim(dim_fixed(1));
+  return (Product){write->access.span & SPAN_ROW ? one : geometry->row_blocks,
+                   write->access.span & SPAN_COLUMN ? one : geometry->column_blocks};
+}
+
+// One of the two counts is 1 unless the result is a scalar, so parts times results is still a Product.
+static Product partial_elements(const Geometry *geometry, const Write *write) {
+  Product parts = partial_count(geometry, write);
+  Size results = size_of_dim(node_elements(write->node));
+  return (Product){write->access.span == SPAN_ROW ? results : parts.a,
+                   write->access.span == SPAN_COLUMN ? results : parts.b};
+}
+
+static Product partial_bytes(const Geometry *geometry, const Write *write) {
+  Product bytes = partial_elements(geometry, write);
+  Size *scaled = bytes.a.most ? &bytes.b : &bytes.a;
+  scaled->multiple = sizeof(float);
+  scaled->least *= (int64_t)sizeof(float);
+  scaled->divisor = MAX(scaled->divisor, 1);
+  return bytes;
+}
+
+static int partials_kernel(Planner *planner, const Node *node, int across) {
+  Arena *arena = planner->arena;
+  const char *work = arena_format(arena,
+                                  "(const f32 *partials, %s *result, Index count, Index down, Index across) {\n"
+                                  "  fold_partials<%s, %d, %d>(result, partials, count, down * across);\n}\n",
+                                  emit_type_name(node->dtype), emit_fold_name(node), across, PARTIALS_THREADS);
+  int *index = table_find(&planner->kernel_by_work, work);
+  if (!index) {
+    const char *name = claim_kernel_name(planner, arena_format(arena, "finish_%s", planner->names[node->id]));
+    table_put(&planner->kernel_by_work, arena, work, index = NEW(arena, int));
+    *index = planner_add_kernel(planner, name, PARTIALS_THREADS, "Folds the blocks' partial results, in a fixed order.",
+                                arena_format(arena, "KERNEL(%d) %s%s", PARTIALS_THREADS, name, work));
+  }
+  return *index;
+}
+
+static void add_partials_launch(Planner *planner, const Geometry *geometry, const Write *write) {
+  Arena *arena = planner->arena;
+  const Node *node = write->node;
+  int across = write->access.span == SPAN_SCALAR ? 1
+               : write->access.span == SPAN_ROW  ? PARTIALS_THREADS
+                                                 : PARTIALS_ACROSS;
+  Product parts = partial_count(geometry, write), elements = partial_elements(geometry, write);
+  PlannedLaunch launch = {.kind = LAUNCH_KERNEL,
+                          .name = planner->names[node->id],
+                          .description = "folds the partials",
+                          .kernel = partials_kernel(planner, node, across)};
+  launch.blocks = (Product){blocks_for(node_elements(node), across), size_of_dim(dim_fixed(1))};
+  int partials = planner_buffer(planner, node, BUFFER_PARTIALS);
+  planner->plan->buffers.items[partials].layout.rows = elements.a;
+  planner->plan->buffers.items[partials].layout.pitch = elements.b;
+  PUSH(arena, launch.buffers, partials);
+  PUSH(arena, launch.buffers, planner_buffer(planner, node, BUFFER_VALUE));
+  Size sizes[] = {size_of_dim(node_elements(node)), parts.a, parts.b};
+  for (int i = 0; i < COUNT_OF(sizes); i++)
+    PUSH(arena, launch.sizes, sizes[i]);
+  PUSH(arena, launch.reads, partial_bytes(geometry, write));
+  traffic_add(arena, &launch.writes, node_bytes(node));
+  planner_add_launch(planner, launch);
+}
+
+static bool leaves_partials(const Planner *planner, const Write *write) {
+  return write->kind == WRITE_FOLDED && !planner->running[write->node->id];
+}
+
+static PlannedLaunch describe_launch(const Planner *planner, const Body *body, const Geometry *geometry) {
+  static const char *const layouts[] = {[LAYOUT_FLAT] = "flat", [LAYOUT_ROWS] = "rows", [LAYOUT_TILES] = "tiles"};
+  Arena *arena = planner->arena;
+  Shape domain = {2, {body->domain.rows, body->domain.columns}};
+  PlannedLaunch launch = {.kind = LAUNCH_KERNEL,
+                          .name = written_names(planner, body, ", ", SIZE_MAX),
+                          .blocks = {geometry->row_blocks, geometry->column_blocks}};
+  launch.description =
+      arena_format(arena, "%s %s%s", layouts[body->layout], shape_text(arena, &domain, &planner->plan->graph->open),
+                   body->gate                 ? ", leaves at once unless its condition holds"
+                   : body_count_indexed(body) ? ", indexed"
+                                              : "");
+  EACH (term, body->terms)
+    traffic_add(arena, &launch.reads, term_bytes_read(body, *term));
+  EACH (write, body->writes)
+    if (!leaves_partials(planner, write))
+      traffic_add(arena, &launch.writes, write_bytes(body, write));
+    else if (!body_writes_before(body, write))
+      PUSH(arena, launch.writes, partial_bytes(geometry, write));
+  return launch;
+}
+
+void planner_add_kernel_launch(Planner *planner, const Step *step) {
+  const Body *body = &step->body;
+  const Graph *graph = planner->plan->graph;
+  KernelSpec spec = {.graph = graph,
+                     .body = body,
+                     .geometry = geometry_choose(body),
+                     .in_place = step->phase == PHASE_UPDATE,
+                     .pad_columns = planner->schedule->boundaries.storage.pad_columns,
+                     .running = planner->running,
+                     .needs_value = planner->needs_value,
+                     .counted = planner->counted,
+                     .meant_infinities = planner->meant_infinities,
+                     .instruments = planner->plan->instruments};
+  spec.geometry.backwards =
+      !spec.geometry.carries && !planner->previous_went_backwards && follows_same_data(planner, body);
+  PlannedLaunch launch = describe_launch(planner, body, &spec.geometry);
+  KernelText kernel = emit_kernel(planner->arena, &spec, "");
+  launch.kernel = kernel_for(planner, spec, kernel.text, &launch);
+  EACH (parameter, kernel.parameters)
+    PUSH(planner->arena, launch.buffers, planner_buffer(planner, parameter->node, parameter->kind));
+  if (kernel.probes.count)
+    PUSH(planner->arena, launch.buffers, planner_add_probes(planner, kernel.probes));
+  for (int i = 0; i < graph->open.count; i++)
+    PUSH(planner->arena, launch.sizes, size_of_dim(dim_open(i)));
+  planner_add_launch(planner, launch);
+  EACH (write, body->writes)
+    if (leaves_partials(planner, write) && !body_writes_before(body, write))
+      add_partials_launch(planner, &spec.geometry, write);
+  planner->previous_went_backwards = spec.geometry.backwards;
+}

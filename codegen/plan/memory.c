@@ -1,0 +1,198 @@
+// Sizes depend on the open dimensions, so offsets cannot be fixed here. This packs the workspace for a typical batch,
+// and keeps only the order from the bottom up; the runtime stacks the buffers in that order at their true sizes. So
+// fewer tokens never need more memory.
+#include "codegen/plan/planner.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "ir/graph/remark.h"
+
+enum {
+  MOST_HOSTS_TRIED = 16,
+  LONGEST_SHARING_LIFE = 512, // In launches. Many longer ones would make packing, and each call, take quadratic time.
+  ALIGNMENT_AND_GAP = 2 * FP8C_WORKSPACE_ALIGNMENT
+};
+
+typedef struct Box {
+  Buffer *buffer;
+  double bytes, offset;
+  double crowd;            // The most bytes that are live at some time when this is.
+  struct Box *next_lodger; // A list that starts at their host.
+} Box;
+
+typedef LIST(Box *) Boxes;
+
+double size_estimate(Size size) {
+  double value = dim_estimate((Dim){size.extent.factor, size.extent.powers});
+  value = ceil(value / (double)MAX(size.divisor, 1)) * (double)MAX(size.multiple, 1);
+  return size.most ? MIN(value, (double)size.most) : value;
+}
+
+static int compare(double a, double b) { return (a > b) - (a < b); }
+
+// Each of these leaves equal boxes in the order of their buffers.
+#define ORDER(name, difference)                                                                                        \
+  static int name(const void *left, const void *right) {                                                               \
+    const Box *a = *(Box *const *)left, *b = *(Box *const *)right;                                                     \
+    int order = (difference);                                                                                          \
+    return order ? order : (a > b) - (a < b);                                                                          \
+  }
+ORDER(earliest_first, a->buffer->first_launch - b->buffer->first_launch)
+ORDER(largest_first, compare(b->bytes, a->bytes))
+ORDER(most_crowded_first, compare(b->crowd, a->crowd) ? compare(b->crowd, a->crowd) : compare(b->bytes, a->bytes))
+ORDER(lowest_first, compare(a->offset, b->offset))
+
+static void sort(Boxes boxes, int (*order)(const void *, const void *)) {
+  if (boxes.count)
+    qsort(boxes.items, (size_t)boxes.count, sizeof(Box *), order);
+}
+
+#define EACH_LAUNCH(launch, buffer) for (int launch = (buffer)->first_launch; launch <= (buffer)->last_launch; launch++)
+
+static void measure_crowds(const Plan *plan, Arena *arena, Boxes boxes) {
+  double *live = NEW_ARRAY(arena, double, plan->launches.count);
+  EACH (box, boxes)
+    EACH_LAUNCH (launch, (*box)->buffer)
+      live[launch] += (*box)->bytes;
+  EACH (box, boxes)
+    EACH_LAUNCH (launch, (*box)->buffer)
+      (*box)->crowd = MAX((*box)->crowd, live[launch]);
+}
+
+static uint64_t powers_of(const Buffer *buffer) { return buffer->rows.extent.powers + buffer->pitch.extent.powers; }
+static bool is_proportional(Size size) { return !size.extent.powers || !size.divisor; }
+
+static bool can_lodge(const Box *lodger, const Box *host) {
+  const Buffer *buffer = lodger->buffer;
+  for (const Box *other = host->next_lodger; other; other = other->next_lodger)
+    if (other->buffer->first_launch <= buffer->last_launch && buffer->first_launch <= other->buffer->last_launch)
+      return false;
+  bool fits_fewer_tokens =
+      !powers_of(host->buffer) ||
+      (powers_of(host->buffer) == powers_of(buffer) && is_proportional(buffer->rows) && is_proportional(buffer->pitch));
+  return lodger->bytes <= host->bytes && fits_fewer_tokens;
+}
+
+// A result's memory is free until the result is written. It goes to the buffers that make the peak.
+static void lodge_in_results(const Plan *plan, Arena *arena, Boxes boxes, Boxes results) {
+  if (!results.items)
+    return;
+  measure_crowds(plan, arena, boxes);
+  sort(boxes, most_crowded_first);
+  sort(results, earliest_first);
+  int *written_by = NEW_ARRAY(arena, int, plan->launches.count); // How many results, once this launch has run.
+  for (int launch = 0, count = 0; launch < plan->launches.count; written_by[launch++] = count)
+    while (count < results.count && results.items[count]->buffer->first_launch <= launch)
+      count++;
+  EACH (box, boxes) {
+    Buffer *buffer = (*box)->buffer;
+    int first = written_by[buffer->last_launch], end = MIN(results.count, first + MOST_HOSTS_TRIED);
+    for (int i = first; i < end && buffer->space == SPACE_WORKSPACE && buffer->tensor == NO_TENSOR; i++) {
+      Box *host = results.items[i];
+      if (plan->launches.items[host->buffer->first_launch].entry == plan->launches.items[buffer->last_launch].entry &&
+          can_lodge(*box, host)) {
+        buffer->tensor = host->buffer->tensor;
+        (*box)->next_lodger = host->next_lodger;
+        host->next_lodger = *box;
+      }
+    }
+  }
+}
+
+// Each box takes the lowest gap that is free for all of its life. A lodger that outgrows its host will lie on top.
+static void pack(const Plan *plan, Arena *arena, Boxes boxes) {
+  Boxes *placed_at = NEW_ARRAY(arena, Boxes, plan->launches.count), neighbours = {0};
+  sort(boxes, largest_first);
+  EACH (item, boxes) {
+    Box *box = *item;
+    if (box->buffer->tensor != NO_TENSOR) {
+      box->offset = INFINITY;
+      continue;
+    }
+    neighbours.count = 0;
+    EACH_LAUNCH (launch, box->buffer) {
+      EACH (other, placed_at[launch])
+        if (launch == MAX(box->buffer->first_launch, (*other)->buffer->first_launch))
+          PUSH(arena, neighbours, *other);
+      PUSH(arena, placed_at[launch], box);
+    }
+    sort(neighbours, lowest_first);
+    EACH (other, neighbours)
+      if ((*other)->offset < box->offset + box->bytes)
+        box->offset = MAX(box->offset, (*other)->offset + (*other)->bytes);
+  }
+  sort(boxes, lowest_first);
+}
+
+static void remark_on_sharing(const Graph *graph, Boxes packed) {
+  double apart = 0, together = 0;
+  EACH (box, packed) {
+    apart += (*box)->bytes;
+    together = isfinite((*box)->offset) ? MAX(together, (*box)->offset + (*box)->bytes) : together;
+  }
+  if (together < apart)
+    remark(graph, (Remark){REMARK_APPLIED, .pass = "reuse-buffers"},
+           "%d buffers of %.1f MB in all need %.1f MB of workspace, for a typical batch", packed.count, apart / 1e6,
+           together / 1e6);
+}
+
+void plan_memory(Plan *plan, bool reuse) {
+  Arena scratch = arena_scratch(plan->graph->arena);
+  Box *box = NEW_ARRAY(&scratch, Box, plan->buffers.count);
+  Boxes temporaries = {0}, results = {0};
+  EACH (planned, plan->buffers) {
+    Buffer *buffer = &planned->layout;
+    const PlannedLaunch *launches = plan->launches.items;
+    if (buffer->space == SPACE_WORKSPACE && launches[buffer->first_launch].entry != launches[buffer->last_launch].entry)
+      buffer->space = launches[buffer->first_launch].entry == FP8C_PREPARE ? SPACE_PREPARED : SPACE_SAVED;
+    if (buffer->space == SPACE_WORKSPACE &&
+        (!reuse || buffer->last_launch - buffer->first_launch > LONGEST_SHARING_LIFE))
+      buffer->space = SPACE_UNSHARED;
+    *box = (Box){.buffer = buffer,
+                 .bytes = size_estimate(buffer->rows) * size_estimate(buffer->pitch) * buffer->element_bytes};
+    if (buffer->space == SPACE_WORKSPACE || buffer->space == SPACE_GEMM)
+      PUSH(&scratch, temporaries, box);
+    else if (planned->is_result && buffer->first_launch != NO_LAUNCH)
+      PUSH(&scratch, results, box);
+    box++;
+  }
+  lodge_in_results(plan, &scratch, temporaries, results);
+  pack(plan, &scratch, temporaries);
+  if (reuse)
+    remark_on_sharing(plan->graph, temporaries);
+  EACH (placed, temporaries)
+    PUSH(plan->graph->arena, plan->stacking, (int)((PlannedBuffer *)(*placed)->buffer - plan->buffers.items));
+  arena_release(&scratch);
+}
+
+typedef struct {
+  double factor;
+  uint64_t powers;
+} Monomial;
+
+// A size is at most its extent, scaled, plus the slack of rounding up.
+static Monomial part_of(Size size, bool slack) {
+  double multiple = (double)MAX(size.multiple, 1), divisor = (double)MAX(size.divisor, 1);
+  if (!size.extent.powers)
+    return (Monomial){slack ? 0 : size_estimate(size), 0};
+  return slack ? (Monomial){multiple - multiple / divisor, 0}
+               : (Monomial){(double)size.extent.factor * multiple / divisor, size.extent.powers};
+}
+
+Traffic plan_saved_bound(const Plan *plan) {
+  Arena *arena = plan->graph->arena;
+  Traffic bound = {0};
+  EACH (planned, plan->buffers) {
+    const Buffer *buffer = &planned->layout;
+    if (buffer->space != SPACE_SAVED)
+      continue;
+    traffic_add(arena, &bound, dim_fixed(ALIGNMENT_AND_GAP));
+    for (int slack = 0; slack < 4; slack++) {
+      Monomial rows = part_of(buffer->rows, slack & 1), pitch = part_of(buffer->pitch, slack & 2);
+      traffic_add(arena, &bound,
+                  (Dim){(int64_t)ceil(rows.factor * pitch.factor * buffer->element_bytes), rows.powers + pitch.powers});
+    }
+  }
+  return bound;
+}

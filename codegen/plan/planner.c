@@ -1,0 +1,82 @@
+#include "codegen/plan/planner.h"
+
+#include <assert.h>
+
+#include "runtime/gemm_call.h"
+
+Size size_padded(Dim dim, bool padded) {
+  Size size = size_of_dim(dim);
+  size.divisor = size.multiple = padded ? GEMM_ALIGNMENT : 0;
+  return size;
+}
+
+void traffic_add(Arena *arena, Traffic *traffic, Dim bytes) {
+  EACH (term, *traffic)
+    if (term->a.extent.powers == bytes.powers && !term->a.divisor) {
+      term->a.extent.factor += bytes.factor;
+      return;
+    }
+  if (bytes.factor)
+    PUSH(arena, *traffic, (Product){size_of_dim(bytes), size_of_dim(dim_fixed(1))});
+}
+
+// As device/blockwise.cuh writes them.
+static void lay_out_block_scales(const Node *scales, Buffer *layout) {
+  Dim outer = shape_rows(&scales->shape), inner = shape_columns(&scales->shape);
+  bool tiles = scales->attributes.block[0] > 1;
+  layout->rows = size_of_dim(tiles ? outer : inner);
+  layout->rows.divisor = BLOCK_SIZE;
+  layout->pitch = size_padded(tiles ? inner : outer, true);
+  if (tiles) {
+    layout->pitch.divisor = (int64_t)TILE_SCALE_ALIGNMENT * BLOCK_SIZE;
+    layout->pitch.multiple = TILE_SCALE_ALIGNMENT;
+  }
+}
+
+int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {
+  Plan *plan = planner->plan;
+  const Storage *storage = &planner->schedule->boundaries.storage;
+  int *known = &planner->buffers[node->id][kind];
+  if (!*known) {
+    bool value = kind == BUFFER_VALUE;
+    Buffer layout = {.space = kind == BUFFER_RUNNING ? SPACE_ACCUMULATOR : SPACE_WORKSPACE,
+                     .tensor = NO_TENSOR,
+                     .first_launch = NO_LAUNCH,
+                     .element_bytes = dtypes[value ? node->dtype : DTYPE_F32].bytes,
+                     .rows = size_padded(shape_rows(&node->shape), value && storage->pad_rows[node->id]),
+                     .pitch = size_padded(shape_columns(&node->shape), value && storage->pad_columns[node->id])};
+    if (node->op == OP_BLOCK_SCALES)
+      lay_out_block_scales(node, &layout);
+    PUSH(planner->arena, plan->buffers, (PlannedBuffer){.layout = layout, .name = planner->names[node->id]});
+    *known = plan->buffers.count;
+  }
+  Buffer *buffer = &plan->buffers.items[*known - 1].layout;
+  buffer->last_launch = plan->launches.count;
+  if (buffer->first_launch == NO_LAUNCH)
+    buffer->first_launch = buffer->last_launch;
+  return *known - 1;
+}
+
+int planner_add_kernel(Planner *planner, const char *name, int threads, const char *comment, const char *definition) {
+  const char *source =
+      arena_format(planner->arena, "// %s\n#include \"fp8c.cuh\"\nnamespace fp8c {\n\n%s\n} // namespace fp8c\n",
+                   comment, definition);
+  Position where = planner->step ? planner->step->members.items[0]->where : (Position){0};
+  PUSH(planner->arena, planner->plan->kernels, (PlannedKernel){name, source, threads, where});
+  return planner->plan->kernels.count - 1;
+}
+
+void planner_add_launch(Planner *planner, PlannedLaunch launch) {
+  assert(launch.buffers.count + launch.sizes.count <= MAX_KERNEL_ARGUMENTS);
+  launch.entry = planner->entry;
+  launch.step = planner->step;
+  PUSH(planner->arena, planner->plan->launches, launch);
+}
+
+void planner_need_clear_kernel(Planner *planner) {
+  if (planner->plan->clear_kernel < 0)
+    planner->plan->clear_kernel =
+        planner_add_kernel(planner, "fp8c_clear", SUPPORT_THREADS, "Zeroes accumulators and padding.",
+                           "KERNEL(SUPPORT_THREADS) fp8c_clear(unsigned char *bytes, Index first, Index end) {\n"
+                           "  clear(bytes, first, end);\n}\n");
+}

@@ -1,7 +1,0 @@
-// A command never writes over its inputs, or twice to one file.
-#pragma once
-
-#include "frontend/options.h"
-
-// `header` is one more file to be written, or NULL.
-bool clashes_check(Context *context, const Options *options, const char *header);

@@ -1,0 +1,203 @@
+// fp8c model.ir -o model.so
+#include <string.h>
+
+#include "codegen/device/headers.h"
+#include "codegen/host/tables.h"
+#include "codegen/link/link.h"
+#include "frontend/cli/clashes.h"
+#include "frontend/commands/commands.h"
+#include "frontend/files/folder.h"
+#include "frontend/files/tuning_file.h"
+#include "frontend/parser/load.h"
+#include "frontend/report/report.h"
+#include "ir/graph/remark.h"
+#include "ir/syntax/print.h"
+#include "passes/fusion/explain.h"
+
+typedef enum { STAGE_IR, STAGE_PLAN, STAGE_CUDA, STAGE_PTX, STAGE_C, STAGE_LIBRARY } Stage;
+
+typedef struct {
+  Context *context;
+  const Options *options;
+  Stage stage;
+  Targets targets;
+  const char *header_path, *prefix;
+  Schedule *schedule;
+  Plan *plan;
+  CompiledKernels kernels;
+  Text dumps;
+  Report report;
+} Job;
+
+static bool choose_stage(Job *job) {
+  static const char *const names[] = {"ir", "plan", "cuda", "ptx", "c"};
+  const char *wanted = job->options->emit;
+  job->stage = STAGE_LIBRARY;
+  for (Stage stage = 0; stage < STAGE_LIBRARY; stage++)
+    if (text_equal(wanted, names[stage]))
+      job->stage = stage;
+  return !wanted || job->stage != STAGE_LIBRARY ||
+         fail_usage(job->context, "--emit takes ir, plan, cuda, ptx or c, not '%s'", wanted);
+}
+
+static bool choose_targets(Job *job) {
+  if (!job->options->targets)
+    job->targets = targets_default();
+  else if (!targets_parse(job->context, job->options->targets, &job->targets))
+    return false;
+  return job->stage != STAGE_PTX || !job->targets.cpu || fail_usage(job->context, "the cpu target has no PTX");
+}
+
+static bool choose_names(Job *job) {
+  Arena *arena = job->context->arena;
+  const Options *options = job->options;
+  bool writes_library = job->stage == STAGE_LIBRARY && options->output;
+  const char *output = writes_library ? options->output : "model.so";
+  const char *stem = arena_copy(arena, output, strlen(output) - (text_ends_with(output, ".so") ? strlen(".so") : 0));
+  const char *slash = strrchr(stem, '/');
+  job->header_path = writes_library ? arena_format(arena, "%s.h", stem) : NULL;
+  job->prefix = identifier_from(arena, options->name ? options->name : slash ? slash + 1 : stem);
+  if (text_equal(job->prefix, "fp8c") || text_equal(job->prefix, "runtime")) // These start the runtime's own names.
+    job->prefix = arena_format(arena, "%s_model", job->prefix);
+  if (options->name && !text_equal(options->name, job->prefix))
+    return fail_usage(job->context, "--name=%s cannot start the names of C functions; try %s", options->name,
+                      job->prefix);
+  return clashes_check(job->context, options, job->header_path);
+}
+
+static void note_missing_block_modes(const Pipeline *pipeline) {
+  bool has_blocks = false;
+  EACH (node, pipeline->graph->nodes)
+    has_blocks |= (*node)->op == OP_BLOCK_SCALES;
+  if (has_blocks && !pipeline->target_has_scale_modes)
+    fputs(
+        "fp8c: note: cuBLASLt has block scales only for sm_90 alone, so these GEMMs run on widened operands, which is "
+        "slower than bf16\n",
+        stderr);
+}
+
+static void after_pass(void *state, const Pipeline *pipeline, int pass, bool was_off) {
+  Job *job = state;
+  Graph *graph = pipeline->graph;
+  if (job->options->report)
+    report_add_pass(&job->report, graph, passes[pass].name, was_off);
+  if (!job->options->passes.print_after[pass])
+    return;
+  text_print(&job->dumps, "# After %s%s\n", passes[pass].name, was_off ? " (switched off)" : "");
+  if (pass >= pass_find("place-copies"))
+    schedule_print(&job->dumps, schedule_build(graph, pipeline->fusions));
+  else
+    graph_print(&job->dumps, graph, graph_name_nodes(graph, NULL), NULL);
+}
+
+static bool make_plan(Job *job) {
+  Context *context = job->context;
+  Pipeline pipeline;
+  if (!load_pipeline(context, job->options, &pipeline))
+    return false;
+  pipeline.target_has_scale_modes = targets_have_scale_modes(&job->targets);
+  if (job->options->remarks || job->options->report)
+    pipeline.graph->remarks = NEW(context->arena, Remarks);
+  job->dumps = text_new(context->arena);
+  job->report.source = pipeline.source;
+  bool ok = passes_run(&pipeline, after_pass, job);
+  if ((job->dumps.length && !file_write(context, "-", job->dumps.data, job->dumps.length)) || !ok)
+    return false;
+  note_missing_block_modes(&pipeline);
+  job->schedule = schedule_build(pipeline.graph, pipeline.fusions);
+  if (pipeline.graph->remarks)
+    schedule_explain(job->schedule);
+  job->plan = plan_build(job->schedule, pipeline.reuse_buffers, job->options->instruments);
+  return !job->options->tuning || tuning_file_read(context, job->options->tuning, &job->plan->tunings);
+}
+
+// The library goes into a subfolder, so that `nvcc -I FOLDER/include` compiles a dumped kernel.
+static bool dump_kernels(const Job *job, const char *folder) {
+  Context *context = job->context;
+  bool ok = folder_make(context, arena_format(context->arena, "%s/include", folder));
+  for (const Header *header = device_headers; ok && header < device_headers + device_header_count; header++)
+    ok = file_write(context, arena_format(context->arena, "%s/include/%s", folder, header->name), header->text,
+                    strlen(header->text));
+  for (int i = 0; ok && i < job->plan->kernels.count; i++) {
+    const PlannedKernel *kernel = &job->plan->kernels.items[i];
+    if (i != job->plan->clear_kernel && i != job->plan->gemm_kernel)
+      ok =
+          file_write(context, arena_format(context->arena, "%s/%s", folder, kernel_source_file(context->arena, kernel)),
+                     kernel->source, strlen(kernel->source));
+  }
+  return ok;
+}
+
+static bool compile_kernels(Job *job) {
+  bool builds = job->stage == STAGE_LIBRARY && (job->options->output || job->options->remarks);
+  bool wanted = !job->targets.cpu && (builds || job->stage == STAGE_PTX || job->options->report);
+  if (wanted && !cubins_compile(job->plan, &job->targets, job->stage == STAGE_PTX, &job->kernels))
+    return false;
+  EACH (result, job->kernels)
+    if (job->options->verbose)
+      fprintf(stderr, "%s sm_%d: %d threads, %d registers, %d bytes spilled\n", result->kernel->name,
+              result->architecture, result->kernel->threads, result->registers, result->spilled_bytes);
+  return true;
+}
+
+static bool emit_stage(const Job *job) {
+  Text out = text_new(job->context->arena);
+  if (job->stage == STAGE_IR)
+    schedule_print(&out, job->schedule);
+  else if (job->stage == STAGE_PLAN)
+    plan_print(&out, job->plan);
+  else if (job->stage == STAGE_C)
+    emit_host_code(&out, job->plan, &job->targets, job->prefix);
+  else if (job->stage == STAGE_CUDA)
+    EACH (kernel, job->plan->kernels)
+      text_join(&out, "\n", kernel->source);
+  else
+    EACH (ptx, job->kernels)
+      text_join(&out, "\n", ptx->image.data);
+  return file_write(job->context, job->options->output ? job->options->output : "-", out.data, out.length);
+}
+
+static bool write_library(const Job *job) {
+  Context *context = job->context;
+  Bytes library;
+  Text header = text_new(context->arena);
+  emit_header(&header, job->plan, job->prefix);
+  Output outputs[2];
+  if (!link_model(job->plan, &job->targets, job->kernels, job->prefix, &library) ||
+      !output_open(context, job->options->output, &outputs[0]))
+    return false;
+  fwrite(library.data, 1, library.bytes, outputs[0].stream);
+  if (outputs[0].is_direct) // A device or a pipe has nothing beside it.
+    return outputs_commit(context, outputs, 1);
+  if (!output_open(context, job->header_path, &outputs[1])) {
+    output_abandon(&outputs[0]);
+    return false;
+  }
+  fwrite(header.data, 1, header.length, outputs[1].stream);
+  return outputs_commit(context, outputs, 2);
+}
+
+static bool explain(const Job *job) {
+  const Graph *graph = job->plan->graph;
+  if (!graph->remarks)
+    return true;
+  remarks_sort(graph->remarks);
+  Text remarks = text_new(graph->arena);
+  if (job->options->remarks == REMARKS_TEXT) {
+    remarks_print(&remarks, graph);
+    fputs(remarks.data, stderr);
+  }
+  return (job->options->remarks != REMARKS_JSON || remarks_write_json(graph, "-")) &&
+         (!job->options->report || report_write(&job->report, job->plan, job->kernels,
+                                                targets_text(graph->arena, &job->targets), job->options->report));
+}
+
+bool command_compile(Context *context, const Options *options) {
+  Job job = {.context = context, .options = options};
+  if (!choose_stage(&job) || !choose_targets(&job) || !choose_names(&job))
+    return false;
+  if (!make_plan(&job) || (options->dump_kernels && !dump_kernels(&job, options->dump_kernels)) ||
+      !compile_kernels(&job) || !explain(&job))
+    return false;
+  return job.stage != STAGE_LIBRARY ? emit_stage(&job) : !options->output || write_library(&job);
+}

@@ -1,0 +1,138 @@
+#include "frontend/files/checkpoint.h"
+
+#include <cjson/cJSON.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "frontend/files/folder.h"
+#include "frontend/files/json_file.h"
+
+#define USUAL_INDEX "model.safetensors.index.json"
+
+static Shard *shard_named(Arena *arena, Checkpoint *checkpoint, const char *name) {
+  for (int i = checkpoint->shards.count - 1; i >= 0; i--)
+    if (text_equal(checkpoint->shards.items[i]->name, name))
+      return checkpoint->shards.items[i];
+  Shard *shard = NEW(arena, Shard);
+  shard->name = arena_format(arena, "%s", name);
+  shard->path = arena_format(arena, "%s%s", checkpoint->folder, name);
+  PUSH(arena, checkpoint->shards, shard);
+  return shard;
+}
+
+static bool read_index(Context *context, Checkpoint *checkpoint) {
+  Arena *arena = context->arena;
+  Bytes text;
+  cJSON *index = json_file_read(context, checkpoint->index, &text);
+  const cJSON *map = cJSON_GetObjectItemCaseSensitive(index, "weight_map");
+  bool ok =
+      cJSON_IsObject(map) || fail(context, "%s is not an index of shards: it has no weight_map", checkpoint->index);
+  for (const cJSON *entry = ok ? map->child : NULL; ok && entry; entry = entry->next) {
+    const char *name = arena_format(arena, "%s", entry->string), *file = cJSON_GetStringValue(entry);
+    if (file && !strchr(file, '/'))
+      table_put(&checkpoint->shard_of, arena, name, shard_named(arena, checkpoint, file));
+    else
+      ok = fail(context, "%s: the shard of '%s' must be a file in the same folder", checkpoint->index, name);
+    PUSH(arena, checkpoint->indexed, name);
+  }
+  cJSON_Delete(index);
+  return ok;
+}
+
+static bool read_folder(Context *context, Checkpoint *checkpoint) {
+  Names files, indexes = {0};
+  if (!folder_list_files(context, checkpoint->path, &files))
+    return false;
+  EACH (file, files)
+    if (text_ends_with(*file, ".safetensors.index.json")) {
+      PUSH(context->arena, indexes, *file);
+      if (!checkpoint->index || text_equal(*file, USUAL_INDEX))
+        checkpoint->index = arena_format(context->arena, "%s%s", checkpoint->folder, *file);
+    }
+  if (indexes.count > 1 && !text_ends_with(checkpoint->index, "/" USUAL_INDEX))
+    return fail(context, "%s has both %s and %s; name one", checkpoint->path, indexes.items[0], indexes.items[1]);
+  if (checkpoint->index)
+    return read_index(context, checkpoint);
+  EACH (file, files)
+    if (text_ends_with(*file, ".safetensors"))
+      shard_named(context->arena, checkpoint, *file);
+  return checkpoint->shards.count || fail(context, "the folder %s has no .safetensors file", checkpoint->path);
+}
+
+static bool open_shard(Context *context, Shard *shard) {
+  return shard->is_open || (shard->is_open = safetensors_index(context, shard->path, &shard->contents));
+}
+
+bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint) {
+  const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+  *checkpoint = (Checkpoint){.path = path, .folder = arena_copy(context->arena, path, (size_t)(name - path))};
+  if (folder_exists(path)) {
+    checkpoint->folder = arena_format(context->arena, "%s%s", path, *name ? "/" : "");
+    return read_folder(context, checkpoint);
+  }
+  if (text_ends_with(path, ".json")) {
+    checkpoint->index = path;
+    return read_index(context, checkpoint);
+  }
+  checkpoint->is_lone_file = true;
+  return open_shard(context, shard_named(context->arena, checkpoint, name));
+}
+
+static bool find_by_index(Context *context, const Checkpoint *checkpoint, const char *name,
+                          const StoredTensor **found) {
+  Shard *shard = table_find(&checkpoint->shard_of, name);
+  if (!shard)
+    return true;
+  if (!shard->is_open && access(shard->path, F_OK))
+    return fail(context, "the shard %s is missing; %s says that it holds '%s'", shard->path, checkpoint->index, name);
+  return open_shard(context, shard) &&
+         ((*found = table_find(&shard->contents.by_name, name)) ||
+          fail(context, "'%s' is not in %s, though %s says so", name, shard->path, checkpoint->index));
+}
+
+bool checkpoint_find(Context *context, const Checkpoint *checkpoint, const char *name, const StoredTensor **found) {
+  *found = NULL;
+  if (checkpoint->index)
+    return find_by_index(context, checkpoint, name, found);
+  EACH (shard, checkpoint->shards) {
+    if (!open_shard(context, *shard))
+      return false;
+    const StoredTensor *here = table_find(&(*shard)->contents.by_name, name);
+    if (here && *found)
+      return fail(context, "'%s' is in both %s and %s; name one", name, (*found)->path, here->path);
+    *found = here ? here : *found;
+  }
+  return true;
+}
+
+// Without an index, a name such as model-00001-of-00004.safetensors still tells what its siblings are.
+static bool check_siblings(Context *context, const Shard *shard) {
+  enum { DIGITS = 5 };
+  const char *joint = strstr(shard->name, "-of-");
+  if (!joint || joint - shard->name < DIGITS || strspn(joint - DIGITS, "0123456789") != DIGITS)
+    return true;
+  int stem = (int)(strlen(shard->path) - strlen(joint)) - DIGITS;
+  for (long number = 1; number <= strtol(joint + strlen("-of-"), NULL, 10); number++) {
+    const char *path = arena_format(context->arena, "%.*s%0*ld%s", stem, shard->path, DIGITS, number, joint);
+    if (access(path, F_OK))
+      return fail(context, "the shard %s is missing", path);
+  }
+  return true;
+}
+
+bool checkpoint_open_whole(Context *context, const Checkpoint *checkpoint) {
+  const StoredTensor *found;
+  EACH (name, checkpoint->indexed)
+    if (!checkpoint_find(context, checkpoint, *name, &found))
+      return false;
+  EACH (shard, checkpoint->shards) {
+    if (!open_shard(context, *shard) ||
+        (!checkpoint->index && !checkpoint->is_lone_file && !check_siblings(context, *shard)))
+      return false;
+    EACH (tensor, (*shard)->contents.tensors)
+      if (!checkpoint_find(context, checkpoint, (*tensor)->name, &found) || (found && found != *tensor))
+        return fail(context, "'%s' is in %s, though the index puts it elsewhere", (*tensor)->name, (*shard)->path);
+  }
+  return true;
+}

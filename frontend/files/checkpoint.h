@@ -1,0 +1,27 @@
+// Tensors by name, from a safetensors file, an index of shards, or a folder of either.
+#pragma once
+
+#include "frontend/files/safetensors.h"
+
+typedef struct {
+  const char *name, *path;
+  bool is_open;
+  Safetensors contents;
+} Shard;
+
+typedef struct {
+  const char *path;
+  const char *folder; // Ends with a slash, or is empty.
+  const char *index;  // NULL if there is none.
+  bool is_lone_file;
+  LIST(Shard *) shards;
+  Table shard_of; // By tensor, from the index.
+  Names indexed;
+} Checkpoint;
+
+// With an index, no shard is opened until it is needed.
+bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint);
+// Sets *found to NULL if there is no such tensor.
+bool checkpoint_find(Context *context, const Checkpoint *checkpoint, const char *name, const StoredTensor **found);
+// Opens every shard, and checks that none is missing and that each tensor is in just one.
+bool checkpoint_open_whole(Context *context, const Checkpoint *checkpoint);

@@ -1,0 +1,10 @@
+// A tuning file is text: a line with the format's version, then `CANDIDATE KEY` for each GEMM.
+#pragma once
+
+#include "codegen/plan/plan.h"
+
+// These add to `tunings`. A later choice for a GEMM replaces an earlier one.
+bool tuning_file_read(Context *context, const char *path, Tunings *tunings);
+void tunings_put(Arena *arena, Tunings *tunings, Tuning tuning);
+
+bool tuning_file_write(Context *context, const char *path, Tunings tunings);

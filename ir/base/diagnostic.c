@@ -1,0 +1,90 @@
+#include "ir/base/diagnostic.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum { EXCERPT_REACH = 100 };
+
+static bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
+
+static bool ends_line(char byte) { return byte == '\n' || byte == '\r'; }
+
+static int line_start(Position where) {
+  int start = where.offset;
+  while (start > 0 && !ends_line(where.source->text[start - 1]))
+    start--;
+  return start;
+}
+
+const char *position_text(Arena *arena, Position where) {
+  return where.source ? arena_format(arena, "%s:%d:%d", where.source->path, where.line, where.column) : "fp8c";
+}
+
+// The line, or a window of a long one, with a caret below. Tabs are repeated so that the caret lines up.
+static void print_excerpt(Text *out, Position where) {
+  const char *text = where.source->text;
+  int start = MAX(line_start(where), where.offset - EXCERPT_REACH);
+  int end = where.offset;
+  while ((size_t)end < where.source->length && !ends_line(text[end]) && end < where.offset + EXCERPT_REACH)
+    end++;
+  text_print(out, "\n");
+  for (int at = start; at < end; at++)
+    text_print(out, "%c", iscntrl((unsigned char)text[at]) && text[at] != '\t' ? '?' : text[at]);
+  text_print(out, "\n");
+  for (int at = start; at < where.offset; at++)
+    if (!continues_character(text[at]))
+      text_print(out, "%c", text[at] == '\t' ? '\t' : ' ');
+  text_print(out, "^");
+  for (int at = where.offset + 1; at < MIN(end, where.offset + where.length); at++)
+    if (!continues_character(text[at]))
+      text_print(out, "~");
+}
+
+static void record(Context *context, Position where, const char *format, va_list arguments) {
+  if (context->error)
+    return;
+  Text out = text_new(context->arena);
+  text_print(&out, "%s: error: %s", position_text(context->arena, where),
+             arena_vformat(context->arena, format, arguments));
+  if (where.source)
+    print_excerpt(&out, where);
+  context->error = out.data;
+}
+
+bool fail_at(Context *context, Position where, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  record(context, where, format, arguments);
+  va_end(arguments);
+  return false;
+}
+
+bool fail(Context *context, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  record(context, (Position){0}, format, arguments);
+  va_end(arguments);
+  return false;
+}
+
+bool fail_usage(Context *context, const char *format, ...) {
+  context->bad_usage |= !context->error;
+  va_list arguments;
+  va_start(arguments, format);
+  record(context, (Position){0}, format, arguments);
+  va_end(arguments);
+  return false;
+}
+
+bool position_is_users(Position where) { return where.source && !where.source->builtin; }
+
+const char *position_brief(Arena *arena, Position where) {
+  if (!where.source)
+    return "";
+  const char *slash = strrchr(where.source->path, '/');
+  char *brief = arena_format(arena, "%s:%d", slash ? slash + 1 : where.source->path, where.line);
+  for (char *c = brief; *c; c++)
+    if (!isalnum((unsigned char)*c) && !strchr(" .:-_+", *c))
+      *c = '_';
+  return brief;
+}

@@ -1,0 +1,34 @@
+// Source positions and errors. The first error of a compilation wins; later ones are its echoes.
+#pragma once
+
+#include "ir/base/text.h"
+
+typedef struct {
+  const char *path, *text;
+  size_t length;
+  bool builtin; // Errors in built-in sources are reported at the user's call.
+} Source;
+
+typedef struct {
+  const Source *source;
+  int line, column; // From 1. Columns count characters.
+  int offset, length;
+} Position;
+
+typedef struct {
+  Arena *arena;
+  const char *error;
+  bool bad_usage; // The command line is at fault, not a file.
+} Context;
+
+// Each records an error and returns false.
+bool fail_at(Context *context, Position where, const char *format, ...) PRINTF_LIKE(3);
+bool fail(Context *context, const char *format, ...) PRINTF_LIKE(2);
+bool fail_usage(Context *context, const char *format, ...) PRINTF_LIKE(2);
+
+// How a message starts: "model.ir:7:3", or "fp8c" if it has no place.
+const char *position_text(Arena *arena, Position where);
+// Whether the user wrote what is there.
+bool position_is_users(Position where);
+// "model.ir:7", without folders, and safe inside a comment of any language that we emit.
+const char *position_brief(Arena *arena, Position where);

@@ -1,0 +1,120 @@
+// The graph. Nodes are immutable and interned, so equal computations are the same pointer. A pass builds new nodes
+// and repoints the outputs; whatever they no longer reach is dead.
+#pragma once
+
+#include "ir/base/diagnostic.h"
+#include "ir/base/table.h"
+#include "ir/graph/dtype.h"
+#include "ir/graph/op.h"
+#include "ir/graph/shape.h"
+
+enum { MAX_OPERANDS = 6, BLOCK_SIZE = 128, MAX_NODES = 4 * 1000 * 1000 };
+
+typedef struct Node Node;
+
+typedef struct {
+  Dim size;  // size
+  Dim start; // slice
+  float literal;
+  int index;                 // input: its place in Graph.inputs; call: in Elaborator.calls
+  int axis;                  // slice, concat
+  unsigned axes;             // folds: a bit for each reduced axis
+  int block[2];              // blockwise ops: a block's rows and columns
+  bool has_bias, has_addend; // matrix ops: their last operands
+  bool keepdims, saturate, fast_accum;
+} Attributes;
+
+struct Node {
+  Op op;
+  DType dtype;
+  Shape shape;
+  int operand_count;
+  Node *operands[MAX_OPERANDS];
+  Attributes attributes;
+  // The rest is no part of a node's identity.
+  int id;         // Greater than its operands' ids. Indexes side tables.
+  bool amax;      // A max of absolute values: never negative, and 0 over nothing.
+  bool blockwise; // Made from values that are one a block, and from scalars.
+  Position where;
+  const char *name; // A hint for readers; it need not be unique.
+  bool is_users;    // The name is one that the user wrote.
+};
+
+typedef LIST(Node *) NodeList;
+
+// The order is the C interface's: see fp8c_role.
+typedef enum { ROLE_INPUT, ROLE_OUTPUT, ROLE_OUTPUT_GRADIENT, ROLE_INPUT_GRADIENT, ROLE_ACCUMULATOR, ROLE_STATE } Role;
+
+// State and accumulators have two ports over one tensor: an input for the old value, and an output for the new.
+typedef struct {
+  const char *name;
+  Node *node;
+  Role role;
+  bool constant;
+  const Node *overwrites; // For such an output, the input.
+} Port;
+
+typedef struct {
+  Context *context;
+  Arena *arena;
+  const char *name;
+  OpenNames open;
+  LIST(Port) inputs, outputs;
+  bool trains;
+  Table interned;
+  NodeList nodes;          // By id, dead ones too.
+  LIST(int) uses;          // By id, during graph_rewrite.
+  struct Remarks *remarks; // NULL unless they are wanted.
+} Graph;
+
+Graph *graph_new(Context *context, const char *name);
+// The one node that equals `prototype`. The caller has checked its types: see op_apply.
+Node *graph_intern(Graph *graph, const Node *prototype);
+Node *graph_literal(Graph *graph, float value);
+Node *graph_add_input(Graph *graph, Port port, DType dtype, const Shape *shape, Position where);
+// The same values, whose max is no amax. Over nothing the two differ, so simplifying must not turn one into the other.
+Node *graph_hide_magnitude(Graph *graph, Node *node);
+// `node` over other operands of the same types.
+Node *graph_with_operands(Graph *graph, Node *node, Node *const *operands);
+
+// A graph's tensors are its inputs, then the outputs that overwrite none. This gives each output's place among them.
+int *graph_output_tensors(const Graph *graph, Arena *arena);
+
+// The nodes that the outputs need, operands first.
+NodeList graph_live_nodes(const Graph *graph, Arena *arena);
+// How often the live nodes and the outputs use each node, by id.
+int *graph_count_uses(const Graph *graph, NodeList live, Arena *arena);
+
+// Rebuilds the graph from its inputs up. `replace` sees each node over its new operands, and returns it, another node
+// of the same type, or NULL after an error.
+typedef Node *Replace(void *state, Node *node);
+bool graph_rewrite(Graph *graph, Replace *replace, void *state);
+
+// For `replace`: whether nothing but the node at hand uses this operand.
+bool graph_used_once(const Graph *graph, const Node *operand);
+
+bool node_has_role(const Graph *graph, const Node *node, Role role);
+// The optional operands, or NULL.
+Node *node_bias(const Node *matrix_op);
+Node *node_addend(const Node *matrix_op);
+Node *node_gate(const Node *node);
+// The block_scales that this node is or saves, or NULL.
+const Node *node_block_scales(const Node *node);
+OpClass node_class(const Node *node);
+// A bare number, which takes the other operand's type.
+bool node_is_literal(const Node *node);
+bool node_is_fp8_cast(const Node *node);
+// Whether it has its operand's elements in the same order: a reshape, or a transpose with an axis of size 1.
+bool node_is_reshape(const Node *node);
+// Whether it has its operand's last axis.
+bool node_keeps_rows(const Node *node);
+// An abs or an amax, or a view of one.
+bool node_is_magnitude(const Node *node);
+bool node_same_type(const Node *a, const Node *b);
+Dim node_elements(const Node *node);
+Dim node_bytes(const Node *node);
+// The name of the node, or of the value that it only marks or reshapes; NULL if there is none.
+const char *node_name_behind(const Node *node);
+float node_fold_identity(const Node *node);
+// "bf16[M, 4096]"
+const char *node_type_text(const Graph *graph, const Node *node);

@@ -1,0 +1,82 @@
+#include "ir/syntax/state.h"
+
+#include <ctype.h>
+
+#include "ir/syntax/elaborate.h"
+#include "ir/typecheck/typecheck.h"
+
+static const Value error = {.kind = VALUE_ERROR};
+
+// Marks and views are looked through, so that the choice is the same with and without --train.
+static const Node *underlying(const Node *node) {
+  while (node->op == OP_CALL || node->op == OP_RESHAPE)
+    node = node->operands[0];
+  return node;
+}
+
+static const char *tensor_name(const Node *node) {
+  node = underlying(node);
+  while (!node->name && node->operand_count)
+    node = underlying(node->operands[0]);
+  return node->name ? node->name : "constant";
+}
+
+static const char *state_name(const Site *site, const Value *name) {
+  Text text = text_new(site->graph->arena);
+  for (int i = 0; i < (name->kind == VALUE_LIST ? name->count : 1); i++) {
+    const Value *part = name->kind == VALUE_LIST ? &name->items[i] : name;
+    text_join(&text, ".", part->kind == VALUE_TENSOR ? tensor_name(part->node) : value_text(site->graph, part));
+  }
+  bool valid = text.length && !isdigit((unsigned char)*text.data);
+  for (const char *c = text.data; *c; c++)
+    valid &= isalnum((unsigned char)*c) || *c == '_' || (*c == '.' && c > text.data && c[1] && c[1] != '.');
+  if (!valid)
+    site_fail(site, name, "'%s' is not a name", text.data);
+  return valid ? table_claim_name(&site->scope->elaborator->port_names, site->graph->arena, text.data) : NULL;
+}
+
+Value state_for(const Site *site, const Value *arguments) {
+  Graph *graph = site->graph;
+  const Node *owner = expect_tensor(site, &arguments[0]);
+  Shape shape;
+  if (!owner || !expect_shape(site, &arguments[1], &shape, NULL))
+    return error;
+  if (!dim_is_fixed(shape_elements(&shape))) {
+    site_fail(site, &arguments[1], "state outlives a call, so its shape must be fixed with -D");
+    return error;
+  }
+  Table *states = &site->scope->elaborator->states;
+  const char *key = arena_format(graph->arena, "%d %s", underlying(owner)->id, value_text(graph, &arguments[1]));
+  Node *state = table_find(states, key);
+  const char *name = state ? NULL : state_name(site, &arguments[2]);
+  if (name) {
+    state = graph_add_input(graph, (Port){.name = name, .role = ROLE_STATE}, DTYPE_F32, &shape, site->where);
+    table_put(states, graph->arena, key, state);
+  }
+  return value_tensor(state);
+}
+
+// A recipe and its gradient may both make the same update.
+Value state_update(const Site *site, const Value *arguments) {
+  Graph *graph = site->graph;
+  Table *updates = &site->scope->elaborator->updates;
+  Node *state = expect_tensor(site, &arguments[0]), *value = expect_tensor(site, &arguments[1]);
+  if (!state || !value || !check_not_block_scales(site, &arguments[1], value))
+    return error;
+  const Node *earlier = table_find_bytes(updates, &state->id, sizeof state->id);
+  if (!node_has_role(graph, state, ROLE_STATE))
+    site_fail(site, &arguments[0], "only state can be updated; declare the input as: state NAME: TYPE[SHAPE]");
+  else if (!node_same_type(state, value))
+    site_fail(site, &arguments[1], "the state is %s, not %s", node_type_text(graph, state),
+              node_type_text(graph, value));
+  else if (earlier && earlier != value)
+    site_fail(site, &arguments[1], "'%s' is already updated, with another value", state->name);
+  if (graph->context->error)
+    return error;
+  if (!earlier) {
+    table_put_bytes(updates, graph->arena, &state->id, sizeof state->id, value);
+    PUSH(graph->arena, graph->outputs,
+         (Port){.name = state->name, .node = value, .role = ROLE_STATE, .overwrites = state});
+  }
+  return value_bool(true);
+}

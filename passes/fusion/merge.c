@@ -1,0 +1,332 @@
+#include "passes/fusion/merge.h"
+
+#include <stdlib.h>
+
+enum {
+  MOST_TERMS = 256,
+  MOST_FULL_LOADS = 6,
+  MOST_TRANSPOSES = 4,
+  MOST_BUFFERS = 48,
+  FAR_APART = 256,      // In steps. Looking at all that lies between would make deep models take quadratic time.
+  MOST_PARTNERS = 24,   // Bounds the search when very many kernels read one value.
+  WORTHWHILE_SHARE = 16 // Large kernels must share this fraction of their traffic to be worth the registers.
+};
+
+typedef enum {
+  // Otherwise a row amax would take its cast into a kernel of whole rows, which can write no transposed copy, before it
+  // has met the column amax that reads the same bytes.
+  ROUND_SIBLINGS,
+  ROUND_PRODUCERS, // A row statistic joins its users before a passer-by can turn its kernel into tiles.
+  ROUND_ANY,
+  ROUND_LAUNCHES, // Tiny kernels that share nothing: one GEMM's scales, or the updates of state.
+} Round;
+
+typedef struct {
+  Round round;
+  Schedule *schedule;
+  Arena *arena;
+  StepList *readers; // By node id. May hold steps that have since merged.
+  bool *follows;     // By position: scratch for finds_path.
+} Merger;
+
+typedef struct {
+  Step *first, *second; // In schedule order.
+  Domain domain;
+  double saving;
+} Merge;
+
+static Step *survivor(Step *step) {
+  while (step->merged_into)
+    step = step->merged_into;
+  return step;
+}
+
+// A whole-tensor amax does not walk rows until two-stage-amax has split it.
+static bool is_unsplit_amax(const Write *write) {
+  const Node *node = write->node;
+  return write->kind == WRITE_FOLDED && write->access.span == SPAN_SCALAR && node->amax && !node->operands[0]->amax &&
+         node->operands[0]->shape.rank > 1;
+}
+
+static bool pairs_amax_with_cast(const Body *body) {
+  bool records_amax = false;
+  EACH (write, body->writes) {
+    bool feeds_kernel = false;
+    EACH (term, body->terms)
+      for (int i = 0; i < COUNT_OF((*term)->operands); i++)
+        feeds_kernel |= (*term)->operands[i] && (*term)->operands[i]->node == write->node;
+    records_amax |= write->node->amax && !feeds_kernel;
+  }
+  return records_amax && body_casts_to_fp8(body);
+}
+
+static const char *refusal(const Merger *merger, const Merge *merge, const Body *body) {
+  Fusions fusions = merger->schedule->fusions;
+  if (body->refusal)
+    return body->refusal;
+  EACH (write, body->writes)
+    if (is_unsplit_amax(write))
+      return "a whole-tensor amax shares no work until two-stage-amax splits it";
+  if (!(fusions & FUSE_AMAX_CAST) && pairs_amax_with_cast(body))
+    return "fuse-amax-cast is off";
+  int transposes = body_count_writes(body, WRITE_TRANSPOSED, SPAN_FULL);
+  if (!(fusions & FUSE_TRANSPOSE) && transposes)
+    return "fuse-transpose is off";
+  if (body_count_indexed(body) > body_count_indexed(&merge->first->body) + body_count_indexed(&merge->second->body))
+    return "their shapes differ";
+  if (merge->first->phase == PHASE_UPDATE &&
+      (!domain_equal(merge->first->body.domain, merge->second->body.domain) ||
+       body->layout != merge->first->body.layout || body->layout != merge->second->body.layout))
+    return "state is updated in place, by the threads that read it";
+  int full_loads = body_is_single_block(body) ? 0 : body_count_terms(body, TERM_LOAD, SPAN_FULL);
+  if (body->terms.count > MOST_TERMS || full_loads > MOST_FULL_LOADS || transposes > MOST_TRANSPOSES ||
+      body->reads.count + body->writes.count > MOST_BUFFERS)
+    return "together they are too much work for one kernel";
+  return NULL;
+}
+
+static NodeList members_of_both(Arena *arena, const Merge *merge) {
+  NodeList members = {0};
+  EACH (member, merge->first->members)
+    PUSH(arena, members, *member);
+  EACH (member, merge->second->members)
+    PUSH(arena, members, *member);
+  return members;
+}
+
+// The bytes saved over `domain`, or 0 if the merge is refused or not worth it. A tiny kernel's whole launch is saved.
+static double saving_over(const Merger *merger, const Merge *merge, Domain domain) {
+  Arena scratch = arena_scratch(merger->arena);
+  const Body *first = &merge->first->body, *second = &merge->second->body;
+  Body body = body_build(&merger->schedule->boundaries, &scratch, members_of_both(&scratch, merge), domain);
+  double saving = 0;
+  if (!refusal(merger, merge, &body))
+    saving = merger->round == ROUND_LAUNCHES
+                 ? body_bytes_moved(&body)
+                 : body_bytes_read(first) + body_bytes_read(second) - body_bytes_read(&body);
+  arena_release(&scratch);
+  // A scale counts as a sibling only of a kernel that reads all that it reads: any other would have to wait for it.
+  if (merger->round == ROUND_SIBLINGS && !domain_equal(first->domain, second->domain) &&
+      saving < MIN(body_bytes_read(first), body_bytes_read(second)))
+    return 0;
+  double smaller = MIN(body_bytes_moved(first), body_bytes_moved(second)),
+         larger = MAX(body_bytes_moved(first), body_bytes_moved(second));
+  return saving * WORTHWHILE_SHARE >= smaller || smaller * WORTHWHILE_SHARE <= larger ? saving : 0;
+}
+
+// Marks the steps between the two that need the first. If the second needs one of those, merging would make a cycle.
+static bool finds_path(const Merger *merger, const Merge *merge) {
+  const Schedule *schedule = merger->schedule;
+  int start = merge->first->position;
+  for (int position = start + 1; position <= merge->second->position; position++) {
+    const Step *step = schedule->steps.items[position];
+    merger->follows[position] = false;
+    for (int i = 0; step && i < step->reads.count; i++) {
+      const Step *source = schedule->owner[step->reads.items[i]->id];
+      if (source && source->position >= start)
+        merger->follows[position] |= source == merge->first ? step != merge->second : merger->follows[source->position];
+    }
+  }
+  return merger->follows[merge->second->position];
+}
+
+// Then the second can join the first where that stands, however far apart they are, and there is no path to look for.
+static bool is_ready_early(const Merger *merger, const Merge *merge) {
+  bool ready = merge->second->position - merge->first->position > FAR_APART;
+  EACH (read, merge->second->reads) {
+    const Step *source = merger->schedule->owner[(*read)->id];
+    ready &= !source || source->position <= merge->first->position;
+  }
+  return ready;
+}
+
+static Merge evaluate(const Merger *merger, Step *a, Step *b) {
+  Merge merge = {.first = a->position < b->position ? a : b, .second = a->position < b->position ? b : a};
+  Domain domains[] = {merge.first->body.domain, merge.second->body.domain};
+  for (int i = 0; i < (domain_equal(domains[0], domains[1]) ? 1 : 2); i++) {
+    double saving = saving_over(merger, &merge, domains[i]);
+    if (saving > merge.saving) {
+      merge.saving = saving;
+      merge.domain = domains[i];
+    }
+  }
+  return merge;
+}
+
+// The merged kernel goes after the steps in between, except those that need it.
+static void reorder(const Merger *merger, const Merge *merge) {
+  Step **steps = merger->schedule->steps.items;
+  int start = merge->first->position, end = merge->second->position, next = start, followers = 0;
+  Arena scratch = arena_scratch(merger->arena);
+  Step **later = NEW_ARRAY(&scratch, Step *, end - start);
+  finds_path(merger, merge);
+  for (int position = start + 1; position < end; position++)
+    *(merger->follows[position] ? &later[followers++] : &steps[next++]) = steps[position];
+  steps[next++] = merge->first;
+  for (int i = 0; i < followers; i++)
+    steps[next++] = later[i];
+  steps[next] = NULL;
+  for (int position = start; position < end; position++)
+    if (steps[position])
+      steps[position]->position = position;
+  arena_release(&scratch);
+}
+
+static Step *commit(const Merger *merger, const Merge *merge) {
+  Schedule *schedule = merger->schedule;
+  Step *kept = merge->first;
+  if (is_ready_early(merger, merge))
+    schedule->steps.items[merge->second->position] = NULL;
+  else
+    reorder(merger, merge);
+  kept->members = members_of_both(schedule->graph->arena, merge);
+  kept->body = body_build(&schedule->boundaries, schedule->graph->arena, kept->members, merge->domain);
+  kept->reads = kept->body.reads;
+  kept->depth = MAX(kept->depth, merge->second->depth);
+  merge->second->merged_into = kept;
+  EACH (member, kept->members)
+    schedule->owner[(*member)->id] = kept;
+  return kept;
+}
+
+static void add_partner(Arena *arena, StepList *partners, const Step *step, Step *partner) {
+  partner = partner ? survivor(partner) : NULL;
+  EACH (known, *partners)
+    if (*known == partner)
+      return;
+  if (partner && partner != step && !partner->is_gemm && partner->phase == step->phase &&
+      partners->count < MOST_PARTNERS)
+    PUSH(arena, *partners, partner);
+}
+
+static StepList tiny_partners_of(const Merger *merger, Arena *arena, const Step *step) {
+  const Schedule *schedule = merger->schedule;
+  StepList partners = {0};
+  EACH (member, step->members)
+    EACH (reader, merger->readers[(*member)->id])
+      for (int i = 0; (*reader)->is_gemm && i < (*reader)->reads.count; i++)
+        add_partner(arena, &partners, step, schedule->owner[(*reader)->reads.items[i]->id]);
+  for (int position = step->position + 1;
+       step->phase == PHASE_UPDATE && position < schedule->steps.count && partners.count < MOST_PARTNERS; position++)
+    add_partner(arena, &partners, step, schedule->steps.items[position]);
+  return partners;
+}
+
+static StepList partners_of(const Merger *merger, Arena *arena, const Step *step) {
+  if (merger->round == ROUND_LAUNCHES)
+    return tiny_partners_of(merger, arena, step);
+  StepList partners = {0};
+  EACH (read, step->reads)
+    add_partner(arena, &partners, step, merger->schedule->owner[(*read)->id]);
+  const NodeList *touched[] = {&step->members, &step->reads};
+  for (int list = 0; list < COUNT_OF(touched); list++)
+    EACH (node, *touched[list]) {
+      const StepList *readers = &merger->readers[(*node)->id];
+      for (int i = 0; i < readers->count && partners.count < MOST_PARTNERS; i++)
+        add_partner(arena, &partners, step, readers->items[i]);
+    }
+  return partners;
+}
+
+static bool uses_row_sum(const Merger *merger, const Step *user, const Step *producer) {
+  EACH (term, user->body.terms)
+    if ((*term)->kind == TERM_LOAD && (*term)->span == SPAN_ROW && (*term)->node->op == OP_SUM &&
+        merger->schedule->owner[(*term)->node->id] == producer)
+      return true;
+  return false;
+}
+
+static bool fits_round(const Merger *merger, const Step *a, const Step *b) {
+  if (merger->round == ROUND_LAUNCHES)
+    return body_is_single_block(&a->body) && body_is_single_block(&b->body);
+  if (merger->round == ROUND_PRODUCERS)
+    return uses_row_sum(merger, a, b) || uses_row_sum(merger, b, a);
+  return merger->round == ROUND_ANY || a->depth == b->depth;
+}
+
+// The largest saving wins; among equals, the partner that can run soonest.
+static Merge best_merge(const Merger *merger, Step *step) {
+  Arena scratch = arena_scratch(merger->arena);
+  StepList partners = partners_of(merger, &scratch, step);
+  Merge best = {0};
+  int best_depth = 0;
+  EACH (partner, partners) {
+    int depth = (*partner)->depth;
+    if (!fits_round(merger, step, *partner))
+      continue;
+    Merge merge = evaluate(merger, step, *partner);
+    bool better = merge.saving > best.saving || (merge.saving > 0 && merge.saving == best.saving && depth < best_depth);
+    if (better && (is_ready_early(merger, &merge) || !finds_path(merger, &merge))) {
+      best = merge;
+      best_depth = depth;
+    }
+  }
+  arena_release(&scratch);
+  return best;
+}
+
+static int by_depth(const void *left, const void *right) {
+  const Step *a = *(Step *const *)left, *b = *(Step *const *)right;
+  return a->depth != b->depth ? a->depth - b->depth : a->position - b->position;
+}
+
+static void merge_round(const Merger *merger) {
+  StepList kernels = {0};
+  EACH (step, merger->schedule->steps)
+    if (*step && !(*step)->is_gemm)
+      PUSH(merger->arena, kernels, *step);
+  if (kernels.count)
+    qsort(kernels.items, (size_t)kernels.count, sizeof(Step *), by_depth);
+  EACH (kernel, kernels)
+    for (Step *step = *kernel; step && !step->merged_into;) {
+      Merge merge = best_merge(merger, step);
+      step = merge.first ? commit(merger, &merge) : NULL;
+    }
+}
+
+void merge_kernels(Schedule *schedule) {
+  Arena scratch = arena_scratch(schedule->graph->arena);
+  Merger merger = {ROUND_SIBLINGS, schedule, &scratch, NEW_ARRAY(&scratch, StepList, schedule->graph->nodes.count),
+                   NEW_ARRAY(&scratch, bool, schedule->steps.count)};
+  EACH (step, schedule->steps)
+    EACH (read, (*step)->reads)
+      PUSH(&scratch, merger.readers[(*read)->id], *step);
+  for (; merger.round <= ROUND_LAUNCHES; merger.round++)
+    merge_round(&merger);
+  arena_release(&scratch);
+}
+
+// Walks back from the second kernel along what needs the first. finds_path has marked those steps.
+static Obstacle obstacle_between(const Merger *merger, const Merge *merge) {
+  const Schedule *schedule = merger->schedule;
+  Obstacle obstacle = {0};
+  bool *needed = NEW_ARRAY(merger->arena, bool, schedule->steps.count);
+  needed[merge->second->position] = true;
+  for (int position = merge->second->position; position > merge->first->position; position--) {
+    const Step *step = schedule->steps.items[position];
+    if (!needed[position] || !merger->follows[position])
+      continue;
+    if (step->is_gemm)
+      return (Obstacle){.reason = "a GEMM has to run between them"};
+    EACH (read, step->reads) {
+      const Step *source = schedule->owner[(*read)->id];
+      obstacle.awaited = source == merge->first ? *read : obstacle.awaited;
+      needed[source ? source->position : position] = true;
+    }
+  }
+  return obstacle;
+}
+
+Obstacle merge_obstacle(Schedule *schedule, Step *first, Step *second) {
+  Arena scratch = arena_scratch(schedule->graph->arena);
+  Merger merger = {ROUND_ANY, schedule, &scratch, .follows = NEW_ARRAY(&scratch, bool, schedule->steps.count)};
+  Merge merge = {first, second, .domain = second->body.domain};
+  Body body = body_build(&schedule->boundaries, &scratch, members_of_both(&scratch, &merge), merge.domain);
+  Obstacle obstacle = finds_path(&merger, &merge) ? obstacle_between(&merger, &merge)
+                                                  : (Obstacle){refusal(&merger, &merge, &body), body.awaited};
+  if (!obstacle.reason && !obstacle.awaited)
+    obstacle.reason = evaluate(&merger, first, second).saving > 0 ? "other merges were made first"
+                                                                  : "they share too little to be worth the registers";
+  arena_release(&scratch);
+  return obstacle;
+}

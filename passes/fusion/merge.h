@@ -1,0 +1,14 @@
+// The second phase of scheduling: kernels that touch the same bytes become one.
+#pragma once
+
+#include "passes/fusion/schedule.h"
+
+void merge_kernels(Schedule *schedule);
+
+typedef struct {
+  const char *reason;
+  const Node *awaited; // Or the first's value that the second must wait for.
+} Obstacle;
+
+// What keeps two kernels of one phase apart, by the tests that merging makes.
+Obstacle merge_obstacle(Schedule *schedule, Step *first, Step *second);

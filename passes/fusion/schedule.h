@@ -1,0 +1,44 @@
+// The graph as an ordered list of GEMMs and kernels. It is a side table: fusion never changes a node.
+//
+// 1. Cut: decide where cones stop (cuts.c). Every value that must be stored gets a step of its own,
+//    and the steps that need only constants move to `prepare` (hoist.c).
+// 2. Merge kernels that read the same bytes (merge.c).
+// 3. Store a value that several kernels compute, where that moves fewer bytes; drop what nothing reads (here).
+// 4. Order the steps (order.c).
+#pragma once
+
+#include "passes/kernel/body.h"
+
+// What the passes on the schedule allow.
+typedef enum { FUSE_PRODUCERS = 1, FUSE_AMAX_CAST = 2, FUSE_TRANSPOSE = 4, HOIST_CONSTANTS = 8 } Fusions;
+
+// Kernels merge only within a phase. State is written last, once nothing needs its old value.
+typedef enum { PHASE_PREPARE, PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE } Phase;
+
+typedef struct Step {
+  Phase phase;
+  bool is_gemm;
+  Gemm gemm;
+  Body body;
+  NodeList members, reads;
+  int position;
+  int depth;                // The most steps of its phase that lie between the inputs and this one.
+  struct Step *merged_into; // Set once it is gone.
+} Step;
+
+typedef LIST(Step *) StepList;
+
+typedef struct {
+  Graph *graph;
+  Fusions fusions;
+  Boundaries boundaries;
+  Step **owner; // By node id: the step that has it as a member.
+  StepList steps;
+} Schedule;
+
+Schedule *schedule_build(Graph *graph, Fusions fusions);
+Node *schedule_home(const Schedule *schedule, const Node *node);
+// Prints the IR with each stored value's step as a comment.
+void schedule_print(Text *out, const Schedule *schedule);
+// Unique names for the stored values, by node id.
+const char **schedule_name_nodes(const Schedule *schedule);

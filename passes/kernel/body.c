@@ -1,0 +1,356 @@
+#include "passes/kernel/body.h"
+
+enum { DEEPEST_CONE = 1024 };
+
+typedef struct {
+  Boundaries *boundaries;
+  Arena *arena;
+  NodeList members;
+  Body body;
+  bool needs_whole_rows;
+  int depth;
+} Builder;
+
+static const Access scalar_access = {SPAN_SCALAR, {1, 0}, 0}, row_access = {SPAN_ROW, {1, 0}, 0};
+
+static Term *term_for(Builder *builder, Node *node, Access access);
+
+static Term *refuse(Builder *builder, const char *reason) {
+  if (!builder->body.refusal)
+    builder->body.refusal = reason;
+  return NULL;
+}
+
+static bool contains(NodeList nodes, const Node *node) {
+  EACH (item, nodes)
+    if (*item == node)
+      return true;
+  return false;
+}
+
+static Term *find_term(const Builder *builder, const Node *node, Access access, const Shape *shape) {
+  EACH (item, builder->body.terms) {
+    Term *term = *item;
+    if (term->node == node && term->kind != TERM_COMBINE && term->access.span == access.span &&
+        dim_equal(term->access.width, access.width) && term->access.offset == access.offset &&
+        (term->shape == shape || (term->shape && shape && shape_equal(term->shape, shape))))
+      return term;
+  }
+  return NULL;
+}
+
+static Term *add_term(Builder *builder, Term term) {
+  if (builder->body.refusal)
+    return NULL;
+  for (int i = 0; i < COUNT_OF(term.sources); i++)
+    if (term.sources[i] && !contains(builder->body.reads, term.sources[i]))
+      PUSH(builder->arena, builder->body.reads, term.sources[i]);
+  term.index = builder->body.terms.count;
+  Term *added = arena_copy(builder->arena, &term, sizeof term);
+  PUSH(builder->arena, builder->body.terms, added);
+  return added;
+}
+
+// The stored value through which the indexed path reads `node`.
+static Node *indexed_source(Builder *builder, Node *node) {
+  bool *cut = builder->boundaries->cut;
+  while (node_is_reshape(node) && !cut[node->id])
+    node = node->operands[0];
+  if (node->op == OP_SAVED)
+    node = builder->boundaries->storage.home[node->id];
+  if (builder->boundaries->may_cut && !cut[node->id])
+    cut[node->id] = builder->boundaries->has_cut = true;
+  if (!cut[node->id] || contains(builder->members, node))
+    refuse(builder, "one indexes into a value that is not stored yet");
+  return node;
+}
+
+static Term *indexed_op(Builder *builder, Node *node, Access access) {
+  Term term = {TERM_INDEXED_OP, node, access, .span = access.span};
+  for (int i = 0; i < (node->op == OP_CONCAT ? 2 : 1); i++)
+    term.sources[i] = indexed_source(builder, node->operands[i]);
+  if (node->op == OP_SHIFT_IN && (term.operands[0] = term_for(builder, node->operands[1], scalar_access)))
+    term.span |= term.operands[0]->span;
+  return add_term(builder, term);
+}
+
+static Term *indexed_load(Builder *builder, Node *node, Access access, const Shape *shape) {
+  Term *known = find_term(builder, node, access, shape);
+  return known ? known
+               : add_term(builder, (Term){TERM_INDEXED_LOAD, node, access, .span = access.span,
+                                          .sources = {indexed_source(builder, node)}, .shape = shape});
+}
+
+static bool walks_last_axis(Access access, const Node *node) {
+  return access.span & SPAN_COLUMN && dim_equal(access.width, shape_columns(&node->shape));
+}
+
+static Term *load(Builder *builder, Node *node, Access access) {
+  if (builder->boundaries->storage.pad_columns[node->id] && !walks_last_axis(access, node))
+    return indexed_load(builder, node, access, &node->shape);
+  return add_term(builder, (Term){TERM_LOAD, node, access, .span = access.span, .sources = {node}});
+}
+
+// Whether `part` has the axes of `whole` from `first` up to `end`, and 1 elsewhere.
+static bool has_only_axes(const Shape *part, const Shape *whole, int first, int end) {
+  for (int axis = 0; axis < whole->rank; axis++)
+    if (!dim_equal(shape_aligned(part, whole->rank, axis),
+                   axis >= first && axis < end ? whole->dims[axis] : dim_fixed(1)))
+      return false;
+  return true;
+}
+
+static Term *broadcast_operand(Builder *builder, const Node *user, Node *operand, Access access) {
+  const Shape *whole = &user->shape;
+  if (dim_equal(node_elements(operand), node_elements(user)))
+    return term_for(builder, operand, access);
+  if (dim_is(node_elements(operand), 1))
+    return term_for(builder, operand, scalar_access);
+  for (int split = 0; access.span == SPAN_FULL && split <= whole->rank; split++) {
+    if (!dim_equal(shape_product(whole, split, whole->rank), access.width))
+      continue;
+    if (has_only_axes(&operand->shape, whole, 0, split))
+      return term_for(builder, operand, row_access);
+    if (has_only_axes(&operand->shape, whole, split, whole->rank))
+      return term_for(builder, operand, (Access){SPAN_COLUMN, access.width, access.offset});
+  }
+  return indexed_load(builder, operand, access, whole);
+}
+
+static Term *elementwise(Builder *builder, Node *node, Access access) {
+  Term term = {TERM_COMPUTE, node, access, .span = SPAN_SCALAR};
+  for (int i = 0; i < node->operand_count; i++) {
+    if (!(term.operands[i] = broadcast_operand(builder, node, node->operands[i], access)))
+      return NULL;
+    term.span |= term.operands[i]->span;
+  }
+  return node_class(node) == CLASS_IDENTITY ? term.operands[0] : add_term(builder, term);
+}
+
+static Term *window(Builder *builder, Node *node, Access access, int64_t shift) {
+  return term_for(builder, node, (Access){access.span, shape_columns(&node->shape), access.offset + shift});
+}
+
+static Term *view(Builder *builder, Node *node, Access access) {
+  if (node_is_reshape(node))
+    return term_for(builder, node->operands[0], access);
+  bool last_axis = (node->op == OP_SLICE || node->op == OP_CONCAT) && node->attributes.axis == node->shape.rank - 1;
+  if (last_axis && walks_last_axis(access, node) && dim_is_fixed(access.width)) {
+    int64_t first_width = shape_columns(&node->operands[0]->shape).factor;
+    if (node->op == OP_SLICE || access.offset + builder->body.domain.columns.factor <= first_width)
+      return window(builder, node->operands[0], access, node->attributes.start.factor);
+    if (access.offset >= first_width)
+      return window(builder, node->operands[1], access, -first_width);
+  }
+  return indexed_op(builder, node, access);
+}
+
+static Access piece_access(const Builder *builder, Span span, Dim width, int piece) {
+  return (Access){span, width, piece * builder->body.domain.columns.factor};
+}
+
+// The width of a production's source when it is laid over this domain's rows, or 0 pieces if it cannot be.
+static int pieces_of(const Builder *builder, const Production *production, Dim *width) {
+  Domain domain = builder->body.domain;
+  *width = production->domain.columns;
+  bool any_rows = production->kind == WRITE_FOLDED && production->result == SPAN_SCALAR;
+  if (any_rows ? !dim_divide(node_elements(production->source), domain.rows, width)
+               : !dim_equal(production->domain.rows, domain.rows))
+    return 0;
+  return domain_pieces(domain, *width);
+}
+
+// A fold's operand, with its pieces joined.
+static Term *fold_operand(Builder *builder, Node *fold, const Production *production) {
+  Dim width;
+  int pieces = pieces_of(builder, production, &width);
+  Term *joined = NULL;
+  for (int piece = 0; piece < pieces; piece++) {
+    Term *part = term_for(builder, production->source, piece_access(builder, SPAN_FULL, width, piece));
+    if (!part)
+      return NULL;
+    joined = joined ? add_term(builder, (Term){TERM_COMBINE, fold, part->access, .span = joined->span | part->span,
+                                               .operands = {joined, part}})
+                    : part;
+  }
+  return joined ? joined : refuse(builder, "their shapes differ");
+}
+
+static Term *row_fold(Builder *builder, Node *fold, Term *operand) {
+  Term *known = find_term(builder, fold, row_access, NULL);
+  return known ? known
+               : add_term(builder, (Term){TERM_ROW_FOLD, fold, row_access, .span = SPAN_ROW, .operands = {operand}});
+}
+
+// A fold or transpose of this same kernel is there only if the block has all of its operand.
+static Term *finished_here(Builder *builder, Node *node, Access access, const Production *production) {
+  bool per_row = access.span == SPAN_ROW || (access.span == SPAN_SCALAR && dim_is(builder->body.domain.rows, 1));
+  if (production->kind != WRITE_FOLDED || production->result != SPAN_ROW || !per_row) {
+    builder->body.awaited = node;
+    return refuse(builder, "one needs a result that is complete only when the other's kernel ends");
+  }
+  builder->needs_whole_rows = true;
+  Term *known = find_term(builder, node, row_access, NULL);
+  return known ? known : row_fold(builder, node, fold_operand(builder, node, production));
+}
+
+// A square tile of f32 values would not fit in shared memory.
+static bool transposes_f32(const Builder *builder) {
+  EACH (member, builder->members)
+    if ((*member)->op == OP_TRANSPOSE && (*member)->dtype == DTYPE_F32)
+      return true;
+  return false;
+}
+
+static Term *blockwise(Builder *builder, Node *node, Access access) {
+  bool in_tiles = node->op == OP_BLOCK_AMAX && access.span == SPAN_FULL && walks_last_axis(access, node) &&
+                  domain_follows_blocks(builder->body.domain, access.width, access.offset);
+  if (!in_tiles || builder->body.gate || transposes_f32(builder))
+    return indexed_op(builder, node, access);
+  Term *operand = term_for(builder, node->operands[0], access);
+  Span span = node->attributes.block[0] > 1 ? SPAN_COLUMN : SPAN_FULL; // A tile's rows are all in one block.
+  return add_term(builder, (Term){TERM_BLOCK_AMAX, node, access, .span = span, .operands = {operand}});
+}
+
+static Term *compute(Builder *builder, Node *node, Access access) {
+  if (builder->boundaries->cut[node->id]) {
+    Production production = production_of(&builder->boundaries->storage, node);
+    if (production.kind != WRITE_PLAIN)
+      return finished_here(builder, node, access, &production);
+  }
+  if (node_class(node) == CLASS_FOLD)
+    return indexed_op(builder, node, access);
+  if (node_class(node) == CLASS_BLOCKWISE)
+    return blockwise(builder, node, access);
+  return node_class(node) == CLASS_VIEW ? view(builder, node, access) : elementwise(builder, node, access);
+}
+
+// A gated kernel seldom runs, so it takes its own row statistics. Waiting for another kernel's would keep that kernel
+// from fusing with what comes after the gate.
+static bool folds_again(const Builder *builder, Node *node, Access access) {
+  if (!builder->body.gate || access.span != SPAN_ROW || builder->boundaries->walled[node->id])
+    return false;
+  Production production = production_of(&builder->boundaries->storage, node);
+  return production.kind == WRITE_FOLDED && production.result == SPAN_ROW && domain_holds_rows(production.domain) &&
+         domain_equal(production.domain, builder->body.domain);
+}
+
+static Term *term_for(Builder *builder, Node *node, Access access) {
+  if (builder->body.refusal)
+    return NULL;
+  if (dim_is(node_elements(node), 1))
+    access = scalar_access;
+  bool saved = node->op == OP_SAVED;
+  node = saved ? builder->boundaries->storage.home[node->id] : node;
+  bool loaded = !contains(builder->members, node) && // In prepare, a saved value can meet its maker.
+                (saved || (builder->boundaries->cut[node->id] && !folds_again(builder, node, access)));
+  if (!loaded && builder->boundaries->walled[node->id])
+    return refuse(builder, "fuse-producers is off");
+  Term *term = find_term(builder, node, access, NULL);
+  if (term)
+    return term;
+  if (builder->depth++ > DEEPEST_CONE)
+    return refuse(builder, "together they are too much work for one kernel");
+  term = loaded ? load(builder, node, access) : compute(builder, node, access);
+  builder->depth--;
+  return term;
+}
+
+// A small value, such as a scale, can be written by a kernel of a larger domain.
+static int place_plain(const Builder *builder, const Node *node, Access *access) {
+  Domain domain = builder->body.domain;
+  Dim elements = node_elements(node), width;
+  bool padded = builder->boundaries->storage.pad_columns[node->id];
+  if (dim_divide(elements, domain.rows, &width) && domain_pieces(domain, width) &&
+      (!padded || dim_equal(width, shape_columns(&node->shape)))) {
+    *access = (Access){SPAN_FULL, width, 0};
+    return domain_pieces(domain, width);
+  }
+  int column_pieces = domain_pieces(domain, elements);
+  if (dim_is(elements, 1))
+    *access = scalar_access;
+  else if (dim_equal(elements, domain.rows) && (!column_pieces || dim_is(shape_columns(&node->shape), 1)))
+    *access = row_access;
+  else
+    *access = (Access){SPAN_COLUMN, elements, 0};
+  return padded ? 0 : access->span == SPAN_COLUMN ? column_pieces : 1;
+}
+
+static void add_writes(Builder *builder, Node *node) {
+  Production production = production_of(&builder->boundaries->storage, node);
+  Access access = production.result == SPAN_ROW ? row_access : scalar_access;
+  if (node_gate(node) && production.kind == WRITE_FOLDED) {
+    if (builder->members.count > 1)
+      refuse(builder, "one of them seldom runs");
+    builder->body.gate = term_for(builder, node_gate(node), scalar_access);
+  }
+  if (production.kind == WRITE_FOLDED && production.result != SPAN_COLUMN) {
+    Write write = {WRITE_FOLDED, node, access, fold_operand(builder, node, &production)};
+    PUSH(builder->arena, builder->body.writes, write);
+    return;
+  }
+  bool plain = production.kind == WRITE_PLAIN;
+  access.span = production.result;
+  int pieces = plain ? place_plain(builder, node, &access) : pieces_of(builder, &production, &access.width);
+  bool straddles = production.kind == WRITE_BLOCK_SCALES &&
+                   (!domain_follows_blocks(builder->body.domain, access.width, 0) || transposes_f32(builder));
+  if (!pieces || straddles)
+    refuse(builder, "their shapes differ");
+  for (int piece = 0; piece < pieces; piece++) {
+    Write write = {production.kind, node, piece_access(builder, access.span, access.width, piece), NULL};
+    Access computed = dim_is(node_elements(node), 1) ? scalar_access : write.access;
+    if (!plain)
+      write.value = term_for(builder, production.source, piece_access(builder, SPAN_FULL, access.width, piece));
+    else if (!(write.value = find_term(builder, node, computed, NULL)))
+      write.value = compute(builder, node, computed);
+    if (plain && write.value) // In a domain of one row, a scalar may come from that row's fold.
+      write.access.span |= write.value->span & SPAN_ROW;
+    PUSH(builder->arena, builder->body.writes, write);
+  }
+}
+
+static bool is_flat(const Builder *builder, const Node *node, Access access) {
+  bool dense =
+      dim_equal(access.width, builder->body.domain.columns) && !builder->boundaries->storage.pad_columns[node->id];
+  return access.span == SPAN_SCALAR || (access.span == SPAN_FULL && dense);
+}
+
+static Layout choose_layout(Builder *builder) {
+  const Body *body = &builder->body;
+  bool transposes = body_count_writes(body, WRITE_TRANSPOSED, SPAN_FULL);
+  int column_folds = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
+  if (body_has_blocks(body) && !builder->needs_whole_rows)
+    return LAYOUT_TILES;
+  if (builder->needs_whole_rows) {
+    if (body_needs_square_tiles(body))
+      refuse(builder, "a block cannot both hold whole rows and take scales from 128 of them");
+    else if (transposes)
+      refuse(builder, "a block cannot both hold whole rows and write a transposed tile");
+    else if (!domain_holds_rows(body->domain) || column_folds * body->domain.columns.factor > LONGEST_HELD_ROW)
+      refuse(builder, "the rows are too long to hold in registers");
+    return LAYOUT_ROWS;
+  }
+  if (body_count_writes(body, WRITE_FOLDED, SPAN_ROW) && domain_holds_rows(body->domain) && !transposes &&
+      !column_folds)
+    return LAYOUT_ROWS;
+  bool flat = !transposes;
+  EACH (term, body->terms)
+    flat = flat && ((*term)->kind == TERM_COMPUTE || is_flat(builder, (*term)->node, (*term)->access));
+  EACH (write, body->writes)
+    flat = flat && is_flat(builder, write->node, write->access);
+  return flat ? LAYOUT_FLAT : LAYOUT_TILES;
+}
+
+Body body_build(Boundaries *boundaries, Arena *arena, NodeList members, Domain domain) {
+  Builder builder = {.boundaries = boundaries, .arena = arena, .members = members, .body.domain = domain};
+  EACH (member, members)
+    if (!boundaries->unread[(*member)->id] && !builder.body.refusal)
+      add_writes(&builder, *member);
+  if (builder.body.refusal)
+    return builder.body;
+  builder.body.layout = choose_layout(&builder);
+  EACH (write, builder.body.writes)
+    if (builder.body.layout == LAYOUT_ROWS && write->kind == WRITE_FOLDED && write->access.span == SPAN_ROW)
+      *write = (Write){WRITE_PLAIN, write->node, row_access, row_fold(&builder, write->node, write->value)};
+  return builder.body;
+}

@@ -1,7 +1,0 @@
-// The last phase of scheduling: an order in which buffers die young.
-#pragma once
-
-#include "passes/schedule.h"
-
-// Also closes the gaps that merged and dropped steps have left.
-void order_steps(Schedule *schedule);

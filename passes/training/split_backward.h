@@ -1,0 +1,10 @@
+// Separates a differentiated graph's two passes. Afterwards backward sees forward's values only through `saved(...)`:
+// a value that forward stores for it, or an input that it takes again.
+#pragma once
+
+#include "ir/graph/graph.h"
+
+// Which FP8 copies backward casts again instead of keeping.
+typedef enum { RECOMPUTE_AUTO, RECOMPUTE_WEIGHTS, RECOMPUTE_ALL } Recompute;
+
+bool split_backward(Graph *graph, Recompute recompute);
