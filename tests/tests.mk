@@ -15,10 +15,10 @@ test: export PYTHONDONTWRITEBYTECODE :=
 test: export PYTHONPYCACHEPREFIX := $(abspath build/bytecode)
 test: test-programs
 	$(VENV)/pytest -q -n auto -m "not alone"
-	$(VENV)/pytest -q -m alone tests/test_c_interface.py tests/pytorch/test_huge.py
+	$(VENV)/pytest -q -m alone tests/c_interface/test_c_interface.py tests/pytorch/test_huge.py
 
 golden: test-programs
-	$(VENV)/pytest -q tests/test_golden.py --rewrite-golden
+	$(VENV)/pytest -q tests/golden/test_golden.py --rewrite-golden
 
 test-programs:
 	@tests/setup.sh test
@@ -40,7 +40,7 @@ FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
 fuzz:
 	@+$(SUBMAKE) BUILD=$(FUZZ) CC=clang CFLAGS='-O1 -g $(SANITIZE) -fsanitize=fuzzer-no-link' fuzzers
 	@mkdir -p $(FUZZ)/source $(FUZZ)/tensors
-	$(call FUZZ_RUN,source) tests/graphs tests/golden
+	$(call FUZZ_RUN,source) tests/numerics/graphs tests/golden
 	$(call FUZZ_RUN,tensors) tests/compatibility tests/reference
 
 fuzzers: $(FUZZERS)

@@ -98,7 +98,7 @@ def test_own_recipes_are_near_bf16(recipe, target, tmp_path):
 
 @pytest.mark.parametrize("target", ["sanitized", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_updates_read_only_old_state(target, tmp_path):
-    source = ROOT / "tests/programs/updates.ir"
+    source = ROOT / "tests/numerics/updates.ir"
     for name, model in ("want", Model(source, "eval", tmp_path)), ("got", Model(source, target, tmp_path)):
         for step in range(2):
             model(random_inputs(source.read_text(), {}, step), "--state", tmp_path / name)
@@ -148,8 +148,8 @@ def kernel_megabytes(source, *flags):
     "source, graph, least",
     [
         ("examples/ffn.ir", "ffn", {"delayed": 3188, "tensorwise": 4782, "rowwise": 4312}),
-        ("tests/programs/blocks.ir", "fused_gate_up", {"delayed": 3188, "tensorwise": 4782, "rowwise": 4312}),
-        ("tests/programs/blocks.ir", "gelu_block", {"delayed": 2248, "tensorwise": 3255, "rowwise": 3020}),
+        ("tests/numerics/blocks.ir", "fused_gate_up", {"delayed": 3188, "tensorwise": 4782, "rowwise": 4312}),
+        ("tests/numerics/blocks.ir", "gelu_block", {"delayed": 2248, "tensorwise": 3255, "rowwise": 3020}),
     ],
 )
 def test_blocks_move_the_least_bytes(source, graph, least):

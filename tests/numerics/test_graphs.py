@@ -6,7 +6,9 @@ import tensors
 from differential import compare
 from harness import GPU, ROOT, TARGETS
 
-each_graph = pytest.mark.parametrize("source", sorted((ROOT / "tests/graphs").glob("*.ir")), ids=lambda path: path.stem)
+each_graph = pytest.mark.parametrize(
+    "source", sorted((ROOT / "tests/numerics/graphs").glob("*.ir")), ids=lambda path: path.stem
+)
 
 
 @each_graph
@@ -38,4 +40,4 @@ def test_one_special_value_among_finite_ones(special, target, tmp_path):
         values.flat[-1:] = special
         inputs["x"] = tensors.Tensor.near("bf16", values)
 
-    compare(ROOT / "tests/graphs/quantise.ir", target, tmp_path, spoil=spoil)
+    compare(ROOT / "tests/numerics/graphs/quantise.ir", target, tmp_path, spoil=spoil)

@@ -22,7 +22,9 @@ COMMANDS = {
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nothing_lost")
-    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/programs/faults.c", "-o", folder / "faults.so"], check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", ROOT / "tests/robustness/faults.c", "-o", folder / "faults.so"], check=True
+    )
     (folder / "g.ir").write_text(SOURCE)
     (folder / "copy.ir").write_text("graph g(x: f32[1]) {\n return x\n}")
     tensors.save(folder / "in", random_inputs(SOURCE, {"M": 5}))

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tensors
 
-ROOT = pathlib.Path(__file__).parent.parent
+ROOT = pathlib.Path(__file__).parents[2]
 PLAIN = pathlib.Path(os.environ.get("FP8C", ROOT / "build/fp8c"))
 SANITIZED = ROOT / "build/sanitized/fp8c"
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -42,7 +42,7 @@ def gpu_target():
 
 
 def build_fake_gpu(library):
-    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/programs/fake_gpu.c", "-ldl", "-o", library], check=True)
+    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/support/fake_gpu.c", "-ldl", "-o", library], check=True)
 
 
 def attempt(*words, program=(PLAIN,), env=None, **options):

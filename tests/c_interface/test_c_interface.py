@@ -21,7 +21,7 @@ def build_and_run(folder, *command, under=(), arguments=()):
 def test_two_models_and_every_refusal(compiler, tmp_path):
     for name, columns in ("narrow", 16), ("wide", 32):
         fp8c(ROOT / "examples/delayed_cast.ir", f"-DK={columns}", "--target=cpu", "-o", tmp_path / f"{name}.so")
-    source = ROOT / "tests/programs/two_models.c"
+    source = ROOT / "tests/c_interface/two_models.c"
     assert build_and_run(
         tmp_path, *compiler.split(), source, "-x", "none", "./narrow.so", "./wide.so"
     ).splitlines() == [
@@ -44,7 +44,7 @@ def test_two_models_and_every_refusal(compiler, tmp_path):
 def test_prepare_does_its_work_once_and_cannot_be_forgotten(tmp_path):
     (tmp_path / "layer.ir").write_text("graph g(x: f32[M, 2], const w: f32[2]) {\n y = x * max(abs(w))\n return y\n}")
     fp8c("layer.ir", "--target=cpu", "-o", "layer.so", cwd=tmp_path)
-    refusal, *results = build_and_run(tmp_path, "cc", ROOT / "tests/programs/prepare.c", "./layer.so").splitlines()
+    refusal, *results = build_and_run(tmp_path, "cc", ROOT / "tests/c_interface/prepare.c", "./layer.so").splitlines()
     assert "call prepare first" in refusal
     assert results == ["4 8", "4 8", "10 20", "10 20"]
 
@@ -52,7 +52,7 @@ def test_prepare_does_its_work_once_and_cannot_be_forgotten(tmp_path):
 def test_prepare_is_needed_even_if_it_has_no_work(tmp_path):
     (tmp_path / "layer.ir").write_text("graph g(x: f32[M, 2], const w: f32[2]) {\n y = x * w\n return y\n}")
     fp8c("layer.ir", "--target=cpu", "-o", "layer.so", cwd=tmp_path)
-    refusal, result, *_ = build_and_run(tmp_path, "cc", ROOT / "tests/programs/prepare.c", "./layer.so").splitlines()
+    refusal, result, *_ = build_and_run(tmp_path, "cc", ROOT / "tests/c_interface/prepare.c", "./layer.so").splitlines()
     assert "call prepare first" in refusal and result == "3 -8"
 
 
@@ -72,7 +72,7 @@ def test_a_program_refuses_a_library_with_other_tensors(tmp_path):
 
 
 def test_header_survives_awkward_names(tmp_path):
-    fp8c(ROOT / "tests/graphs/names_and_aliases.ir", "--target=cpu", "-o", tmp_path / "2 names.so")
+    fp8c(ROOT / "tests/numerics/graphs/names_and_aliases.ir", "--target=cpu", "-o", tmp_path / "2 names.so")
     for language in "c", "c++":
         subprocess.run(["cc", "-x", language, "-fsyntax-only", "2 names.h"], cwd=tmp_path, check=True)
 
@@ -101,13 +101,13 @@ def test_training_step_replays_in_one_cuda_graph(tmp_path):
         "y 0x4380, w.grad 0x4405, history 4 0 0 0\n"
         "y 0x4300, w.grad 0x4385, history 2 4 0 0\n"
         "y 0x4380, w.grad 0x4405, history 8 2 4 0\n"
-    ) in run_with_cuda(tmp_path, "tests/programs/replay_step.c", "./layer.so")
+    ) in run_with_cuda(tmp_path, "tests/c_interface/replay_step.c", "./layer.so")
 
 
 def many_calls(folder, mode):
     flags = ["--graph=plain", "-DK=128", "-DN=128", "--train", "--recipe=rowwise"]
     fp8c(ROOT / "examples/linear.ir", *flags, "-o", folder / "layer.so")
-    output = run_with_cuda(folder, "tests/programs/many_calls.c", "./layer.so", mode)
+    output = run_with_cuda(folder, "tests/c_interface/many_calls.c", "./layer.so", mode)
     print(output)
     return {name: int(number) for name, number in re.findall(r"^(\w.*): (-?\d+)$", output, re.MULTILINE)}
 
