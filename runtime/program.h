@@ -104,7 +104,7 @@ typedef struct {
   const Buffer *buffers;
   const Launch *launches;
   const Tuning *tunings;         // NULL, or ends with a NULL key.
-  const int *stacking;           // The buffers that share memory, from the bottom up; then NO_BUFFER.
+  const int *offset_order;       // The buffers that share memory, from the bottom up; then NO_BUFFER.
   int clear_kernel, gemm_kernel; // -1 if the model needs none.
   bool marks_ranges;
 } Program;

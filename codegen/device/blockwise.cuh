@@ -5,7 +5,7 @@
 
 namespace fp8c {
 
-constexpr int BLOCK = 128, THREADS_IN_LINE = BLOCK / CHUNK;
+constexpr int BLOCK = 128, THREADS_PER_SCALE = BLOCK / CHUNK;
 
 // Lane by lane, with any sign. Pairs of bf16 need no unpacking.
 template <class A, class B> DEVICE auto further_from_zero(const A &a, const B &b) {
@@ -22,7 +22,7 @@ template <class A, class B> DEVICE auto further_from_zero(const A &a, const B &b
 
 // Each of a thread's chunks lies in a block of its own.
 template <class B, class V> DEVICE auto amax_along_row(B &block, const V &values) {
-  static_assert(B::ACROSS % THREADS_IN_LINE == 0);
+  static_assert(B::ACROSS % THREADS_PER_SCALE == 0);
   auto magnitudes = abs(values);
   Vec<f32, B::CHUNKS == 1 ? 1 : B::LANES> amaxes;
   UNROLL
@@ -38,7 +38,7 @@ template <class B, class V> DEVICE auto amax_along_row(B &block, const V &values
       for (int i = first; i < first + CHUNK; i++)
         amax = AMAX::combine(amax, block.has_lane(i) ? lane(magnitudes, i) : 0);
     }
-    amax = fold_threads<AMAX, THREADS_IN_LINE>(block, block.has_lane(first) ? amax : 0);
+    amax = fold_threads<AMAX, THREADS_PER_SCALE>(block, block.has_lane(first) ? amax : 0);
     UNROLL
     for (int i = first; i < first + CHUNK && i < lanes_of<decltype(amaxes)>; i++)
       amaxes.words[i] = as_bits(amax);
@@ -91,14 +91,14 @@ template <class B, class Rows> DEVICE Vec<f32, CHUNK> amax_down_columns(B &block
   return mine;
 }
 
-// Scales go where cuBLASLt wants them. A TURNED matrix is the domain's transpose, so its GEMM sums over the domain's
-// rows.
-constexpr bool TURNED = true;
+// Scales go where cuBLASLt wants them. A TRANSPOSED matrix is the domain's transpose, so its GEMM sums over the
+// domain's rows.
+constexpr bool TRANSPOSED = true;
 
 // For [1, 128]: one line for each block along K, with a scale for each of the matrix's rows. Padding gets zeros.
-template <bool Turned = false, class B, class V>
-DEVICE void store_line_scales(const B &block, int row, const V &scales, f32 *data, Index width, Index offset = 0) {
-  if constexpr (Turned) {
+template <bool IsTransposed = false, class B, class V>
+DEVICE void store_1x128_scales(const B &block, int row, const V &scales, f32 *data, Index width, Index offset = 0) {
+  if constexpr (IsTransposed) {
     Vec<f32, CHUNK> inside;
     UNROLL
     for (int i = 0; i < CHUNK; i++)
@@ -109,7 +109,7 @@ DEVICE void store_line_scales(const B &block, int row, const V &scales, f32 *dat
     UNROLL
     for (int chunk = 0; chunk < B::CHUNKS; chunk++) {
       f32 *line = data + (offset + block.column_at(chunk)) / BLOCK * padded(block.rows);
-      int place = block.x % THREADS_IN_LINE;
+      int place = block.x % THREADS_PER_SCALE;
       bool inside = block.column_at(chunk) - place * CHUNK < block.columns;
       if (inside && place == 0 && block.has_row(row))
         line[block.row_at(row)].bits = as_bits(lane(scales, chunk * CHUNK));
@@ -120,12 +120,12 @@ DEVICE void store_line_scales(const B &block, int row, const V &scales, f32 *dat
 }
 
 // For [128, 128]: the blocks in their own order, with each row of them padded to four.
-template <bool Turned = false, class B, class V>
-DEVICE void store_tile_scale(const B &block, int row, const V &scales, f32 *data, Index width, Index offset = 0) {
+template <bool IsTransposed = false, class B, class V>
+DEVICE void store_128x128_scale(const B &block, int row, const V &scales, f32 *data, Index width, Index offset = 0) {
   Index down = block.row_block, across = (offset + block.left()) / BLOCK;
-  Index pitch = ((Turned ? block.rows : width) + 4 * BLOCK - 1) / (4 * BLOCK) * 4;
+  Index pitch = ((IsTransposed ? block.rows : width) + 4 * BLOCK - 1) / (4 * BLOCK) * 4;
   if (row == 0 && thread_index() == 0 && block.has_row(0) && block.has_lane(0))
-    data[Turned ? across * pitch + down : down * pitch + across].bits = as_bits(lane(scales, 0));
+    data[IsTransposed ? across * pitch + down : down * pitch + across].bits = as_bits(lane(scales, 0));
 }
 
 } // namespace fp8c

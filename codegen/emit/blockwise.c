@@ -87,8 +87,8 @@ const char *emit_block_amax(const Emitter *emitter, const Term *term) {
 
 void emit_block_scales_write(Emitter *emitter, const Write *write, const char *value) {
   text_print(&emitter->loop, "%s%s(block, row, %s, %s, %s%s);\n",
-             write->node->attributes.block[0] == 1 ? "store_line_scales" : "store_tile_scale",
-             block_scales_are_turned(write->node) ? "<TURNED>" : "", value,
+             write->node->attributes.block[0] == 1 ? "store_1x128_scales" : "store_128x128_scale",
+             block_scales_are_transposed(write->node) ? "<TRANSPOSED>" : "", value,
              emitter_parameter(emitter, write->node, BUFFER_VALUE, true), emitter_dim(emitter, write->access.width),
              write->access.offset ? FORMAT(", %" PRId64, write->access.offset) : "");
 }

@@ -8,7 +8,7 @@ enum {
   MOST_CHUNKS = 4,
   TILE_THREADS_ACROSS = 16,
   // A fixed grid, not one sized to the GPU at hand, so that sums have the same order everywhere.
-  CARRYING_THREADS = 132 * 512,
+  PERSISTENT_THREADS = 132 * 512,
   LIGHT_TERMS = 64,
 };
 
@@ -40,7 +40,7 @@ static int bytes_loaded_per_element(const Body *body) {
 
 // Enough loads in flight to hide the latency of memory, and few enough to stay in registers.
 static int preferred_chunks(const Body *body) {
-  if (body->gate || body_count_indexed(body) || body->terms.count > LIGHT_TERMS)
+  if (body->guard || body_count_indexed(body) || body->terms.count > LIGHT_TERMS)
     return 1;
   return bytes_loaded_per_element(body) <= 4 ? MOST_CHUNKS : MOST_CHUNKS / 2;
 }
@@ -108,10 +108,10 @@ static Geometry tiles_geometry(const Body *body) {
 }
 
 static void limit_grid(const Body *body, Geometry *geometry) {
-  int64_t blocks = CARRYING_THREADS / (geometry->across * geometry->down);
+  int64_t blocks = PERSISTENT_THREADS / (geometry->across * geometry->down);
   int64_t blocks_across =
       divide_up((int64_t)dim_estimate(body->domain.columns), (int64_t)geometry->across * geometry->chunks * CHUNK);
-  geometry->carries = true;
+  geometry->persistent = true;
   if (body->layout == LAYOUT_FLAT)
     geometry->column_blocks.most = blocks;
   else
@@ -139,7 +139,7 @@ Geometry geometry_choose(const Body *body) {
                                                     : tiles_geometry(body);
   geometry.ragged = is_ragged(body);
   bool folds_columns = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
-  if (body->gate || (folds_columns && body->layout == LAYOUT_ROWS))
+  if (body->guard || (folds_columns && body->layout == LAYOUT_ROWS))
     limit_grid(body, &geometry);
   if (folds_columns || body_needs_square_tiles(body))
     geometry.staging_bytes = MAX(geometry.staging_bytes, geometry.across * geometry.down * CHUNK * (int)sizeof(float));

@@ -7,9 +7,9 @@
 typedef struct {
   int across, down, rows, chunks;
   int staging_bytes;
-  bool carries; // The grid is limited, and each block takes many places: to finish its column folds once, or to leave a
-                // closed gate soon.
-  bool ragged;  // Some chunk of eight elements may be cut short or misaligned.
+  bool persistent; // The grid is limited, and each block takes many places: to finish its column folds once, or to
+                   // leave a closed guard soon.
+  bool ragged; // Some chunk of eight elements may be cut short or misaligned.
   bool backwards;
   Size row_blocks, column_blocks;
 } Geometry;

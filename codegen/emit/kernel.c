@@ -239,8 +239,8 @@ void emit_term_and_writes(Emitter *emitter, const Term *term) {
   emitter->where = term->node->where;
   const char *value = emitter->values[term->index] = emit_term(emitter, term);
   emit_probes(emitter, term);
-  if (term == body->gate) {
-    text_print(&emitter->gate, "%sif (!lane(%s, 0))\n  return;\n", emitter->before.data, value);
+  if (term == body->guard) {
+    text_print(&emitter->guard, "%sif (!lane(%s, 0))\n  return;\n", emitter->before.data, value);
     emitter->before = text_new(emitter->arena);
   }
   EACH (write, body->writes)
@@ -256,8 +256,8 @@ static int *count_uses(Arena *arena, const KernelSpec *spec) {
   EACH (term, body->terms)
     for (int i = 0; i < COUNT_OF((*term)->operands) && (*term)->operands[i]; i++)
       uses[(*term)->operands[i]->index] += (*term)->span & ~(*term)->operands[i]->span & SPAN_ROW ? 2 : 1;
-  if (body->gate)
-    uses[body->gate->index]++;
+  if (body->guard)
+    uses[body->guard->index]++;
   EACH (write, body->writes)
     uses[write->value->index] += write->value->span & SPAN_ROW ? 1 : 2;
   return uses;
@@ -304,20 +304,20 @@ static void print_signature(const Emitter *emitter, Text *out, const char *name)
 
 // Loads go first, so that they are in flight while the scales are worked out.
 static const char *assemble(const Emitter *emitter, const char *name) {
-  bool carries = emitter->spec->geometry.carries;
+  bool persistent = emitter->spec->geometry.persistent;
   Text out = text_new(emitter->arena);
   print_signature(emitter, &out, name);
   emit_indented(&out, 1, block_declaration(emitter));
-  emit_indented(&out, 1, emitter->gate.data);
-  emit_indented(&out, 1, carries ? emitter->before.data : emitter->loads.data);
-  emit_indented(&out, 1, carries ? "do {\n" : emitter->before.data);
-  emit_indented(&out, 2, carries ? emitter->loads.data : "");
+  emit_indented(&out, 1, emitter->guard.data);
+  emit_indented(&out, 1, persistent ? emitter->before.data : emitter->loads.data);
+  emit_indented(&out, 1, persistent ? "do {\n" : emitter->before.data);
+  emit_indented(&out, 2, persistent ? emitter->loads.data : "");
   if (emitter->loop.length) {
-    emit_indented(&out, 1 + carries, "EACH_ROW (row) {\n");
-    emit_indented(&out, 2 + carries, emitter->loop.data);
-    emit_indented(&out, 1 + carries, "}\n");
+    emit_indented(&out, 1 + persistent, "EACH_ROW (row) {\n");
+    emit_indented(&out, 2 + persistent, emitter->loop.data);
+    emit_indented(&out, 1 + persistent, "}\n");
   }
-  emit_indented(&out, 1, carries ? "} while (block.advance());\n" : "");
+  emit_indented(&out, 1, persistent ? "} while (block.advance());\n" : "");
   emit_indented(&out, 1, emitter->after.data);
   emit_indented(&out, 1, emitter->after_barrier.length ? "sync_block();\n" : "");
   emit_indented(&out, 1, emitter->after_barrier.data);
@@ -330,7 +330,7 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
   Emitter emitter = {.arena = arena,
                      .spec = spec,
                      .identifiers = identifiers_new(arena, &spec->graph->open),
-                     .gate = text_new(arena),
+                     .guard = text_new(arena),
                      .loads = text_new(arena),
                      .before = text_new(arena),
                      .loop = text_new(arena),

@@ -58,7 +58,7 @@ typedef struct {
   const KernelSpec *spec;
   Identifiers identifiers;
   KernelText result;
-  Text gate, loads, before, loop, after, after_barrier;
+  Text guard, loads, before, loop, after, after_barrier;
   int counters;
   const char **values; // By term index: a variable, or an expression.
   int *uses;

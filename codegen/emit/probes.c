@@ -20,7 +20,7 @@ static CastParts parts_of(const Term *cast) {
 }
 
 static bool is_counted(const KernelSpec *spec, const Term *term) {
-  return spec->instruments.stats && term->kind == TERM_COMPUTE && node_is_fp8_cast(term->node) && !spec->body->gate &&
+  return spec->instruments.stats && term->kind == TERM_COMPUTE && node_is_fp8_cast(term->node) && !spec->body->guard &&
          !spec->counted[term->node->id];
 }
 

@@ -111,8 +111,8 @@ static void emit_buffers(Text *out, const Plan *plan) {
                layout->first_launch, layout->last_launch, layout->element_bytes, size_text(out, layout->rows),
                size_text(out, layout->pitch), (int)(buffer - plan->buffers.items), buffer->name ? buffer->name : "");
   }
-  text_print(out, "};\n\nstatic const int stacking[] = {");
-  EACH (buffer, plan->stacking)
+  text_print(out, "};\n\nstatic const int offset_order[] = {");
+  EACH (buffer, plan->offset_order)
     text_print(out, "%d, ", *buffer);
   text_print(out, "NO_BUFFER};\n\n");
 }
@@ -196,7 +196,7 @@ static void emit_program(Text *out, const Plan *plan, const Targets *targets, co
                sm[2], sm[3], device_header_count);
   text_print(out,
              "  .kernel_count = %d, .kernels = kernels, .clear_kernel = %d, .gemm_kernel = %d,\n"
-             "  .buffer_count = %d, .buffers = buffers, .stacking = stacking,\n"
+             "  .buffer_count = %d, .buffers = buffers, .offset_order = offset_order,\n"
              "  .launch_count = %d, .launches = launches,\n};\n\n",
              plan->kernels.count, plan->clear_kernel, plan->gemm_kernel, plan->buffers.count, plan->launches.count);
 }

@@ -13,29 +13,29 @@
 
 enum { LONGEST_LOG = 1 << 24, LONGEST_QUOTED_LOG = 4000 };
 
-bool workshop_open(Context *context, Workshop *workshop) {
+bool build_folder_open(Context *context, BuildFolder *build) {
   const char *root = getenv("TMPDIR");
   char *path = arena_format(context->arena, "%s/fp8c-XXXXXX", root && *root ? root : "/tmp");
-  *workshop = (Workshop){context, path};
+  *build = (BuildFolder){context, path};
   return mkdtemp(path) || fail(context, "cannot make a temporary folder in %s: %s; set TMPDIR",
                                root && *root ? root : "/tmp", strerror(errno));
 }
 
-void workshop_close(const Workshop *workshop) {
-  DIR *folder = opendir(workshop->path);
+void build_folder_close(const BuildFolder *build) {
+  DIR *folder = opendir(build->path);
   for (const struct dirent *entry; folder && (entry = readdir(folder));)
     unlinkat(dirfd(folder), entry->d_name, 0);
   if (folder)
     closedir(folder);
-  rmdir(workshop->path);
+  rmdir(build->path);
 }
 
-const char *workshop_path(const Workshop *workshop, const char *name) {
-  return arena_format(workshop->context->arena, "%s/%s", workshop->path, name);
+const char *build_folder_path(const BuildFolder *build, const char *name) {
+  return arena_format(build->context->arena, "%s/%s", build->path, name);
 }
 
-bool workshop_put(const Workshop *workshop, const char *name, const void *data, size_t bytes) {
-  return file_write(workshop->context, workshop_path(workshop, name), data, bytes);
+bool build_folder_put(const BuildFolder *build, const char *name, const void *data, size_t bytes) {
+  return file_write(build->context, build_folder_path(build, name), data, bytes);
 }
 
 static char **split_words(Arena *arena, char *line) {
@@ -47,14 +47,14 @@ static char **split_words(Arena *arena, char *line) {
 }
 
 // Returns 0 or an errno.
-static int spawn(const Workshop *workshop, char **words, pid_t *child) {
+static int spawn(const BuildFolder *build, char **words, pid_t *child) {
   char absolute[PATH_MAX]; // A relative path would not survive the change of folder.
   const char *program = strchr(words[0], '/') && realpath(words[0], absolute) && *words[0] != '/' ? absolute : words[0];
   posix_spawn_file_actions_t actions;
   int error = posix_spawn_file_actions_init(&actions);
   if (error)
     return error;
-  error = posix_spawn_file_actions_addchdir_np(&actions, workshop->path);
+  error = posix_spawn_file_actions_addchdir_np(&actions, build->path);
   error = error ? error
                 : posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "log", O_WRONLY | O_CREAT | O_TRUNC,
                                                    S_IRUSR | S_IWUSR);
@@ -69,14 +69,14 @@ const char *compiler_command(Compiler compiler) {
   return command && command[strspn(command, " \t")] ? command : compiler == COMPILER_CXX ? "c++" : "cc";
 }
 
-bool workshop_compile(const Workshop *workshop, Compiler compiler, const char *arguments) {
-  Context *context = workshop->context;
+bool build_folder_compile(const BuildFolder *build, Compiler compiler, const char *arguments) {
+  Context *context = build->context;
   bool cxx = compiler == COMPILER_CXX;
   const char *command = compiler_command(compiler);
   pid_t child = 0;
   int status = 0,
-      error = spawn(workshop, split_words(context->arena, arena_format(context->arena, "%s %s", command, arguments)),
-                    &child);
+      error =
+          spawn(build, split_words(context->arena, arena_format(context->arena, "%s %s", command, arguments)), &child);
   if (error)
     return fail(context, "cannot run '%s': %s; %s", command, strerror(error),
                 cxx ? "the cpu target needs a C++17 compiler: install g++, or set CXX"
@@ -85,6 +85,6 @@ bool workshop_compile(const Workshop *workshop, Compiler compiler, const char *a
     ;
   Bytes log;
   return (WIFEXITED(status) && !WEXITSTATUS(status)) ||
-         (file_read(context, workshop_path(workshop, "log"), LONGEST_LOG, &log) &&
+         (file_read(context, build_folder_path(build, "log"), LONGEST_LOG, &log) &&
           fail(context, "'%s' failed:\n%.*s", command, LONGEST_QUOTED_LOG, log.data));
 }

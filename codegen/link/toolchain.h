@@ -6,16 +6,16 @@
 typedef struct {
   Context *context;
   const char *path;
-} Workshop;
+} BuildFolder;
 
 typedef enum { COMPILER_C, COMPILER_CXX } Compiler;
 
-bool workshop_open(Context *context, Workshop *workshop);
+bool build_folder_open(Context *context, BuildFolder *build);
 // Removes the folder and its files.
-void workshop_close(const Workshop *workshop);
-const char *workshop_path(const Workshop *workshop, const char *name);
-bool workshop_put(const Workshop *workshop, const char *name, const void *data, size_t bytes);
+void build_folder_close(const BuildFolder *build);
+const char *build_folder_path(const BuildFolder *build, const char *name);
+bool build_folder_put(const BuildFolder *build, const char *name, const void *data, size_t bytes);
 // $CC or $CXX, which may hold several words; or the usual name.
 const char *compiler_command(Compiler compiler);
 // Runs that with no shell. `arguments` is split at spaces too.
-bool workshop_compile(const Workshop *workshop, Compiler compiler, const char *arguments);
+bool build_folder_compile(const BuildFolder *build, Compiler compiler, const char *arguments);

@@ -5,26 +5,26 @@ _Static_assert((int)GEMM_ROW_SCALES == SCALES_ROWS && (int)GEMM_LINES_BY_TILES =
                "GemmScales is numbered as ScaleMode");
 
 static int buffer_of(Planner *planner, const Node *node) {
-  return node ? planner_buffer(planner, schedule_home(planner->schedule, node), BUFFER_VALUE) : NO_BUFFER;
+  return node ? planner_buffer(planner, schedule_holder(planner->schedule, node), BUFFER_VALUE) : NO_BUFFER;
 }
 
 static MatrixPlan matrix_of(Planner *planner, const Node *node, bool transposed) {
   if (!node)
     return (MatrixPlan){.buffer = NO_BUFFER};
-  bool padded = planner->schedule->boundaries.storage.pad_columns[schedule_home(planner->schedule, node)->id];
+  bool padded = planner->schedule->boundaries.storage.pad_columns[schedule_holder(planner->schedule, node)->id];
   return (MatrixPlan){buffer_of(planner, node), (fp8c_type)node->dtype,
                       size_padded(shape_columns(&node->shape), padded), transposed};
 }
 
 // Nothing reads the columns that these rows give, but they should not be made from uninitialised memory.
 void planner_clear_padding_rows(Planner *planner, const Node *node) {
-  int home = schedule_home(planner->schedule, node)->id;
-  if (planner->has_clean_padding[home])
+  int holder = schedule_holder(planner->schedule, node)->id;
+  if (planner->has_clean_padding[holder])
     return;
-  planner->has_clean_padding[home] = true;
+  planner->has_clean_padding[holder] = true;
   planner_need_clear_kernel(planner);
   PlannedLaunch fill = {.kind = LAUNCH_CLEAR_PADDING, .description = "the padding rows"};
-  fill.name = planner->names[home];
+  fill.name = planner->names[holder];
   PUSH(planner->arena, fill.buffers, buffer_of(planner, node));
   planner_add_launch(planner, fill);
 }

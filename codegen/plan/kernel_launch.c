@@ -46,10 +46,10 @@ static int kernel_for(Planner *planner, KernelSpec spec, const char *work, const
 // Whether the kernel just before has left in L2 the end of something large that this one reads.
 static bool follows_same_data(const Planner *planner, const Body *body) {
   const Step *previous = planner->previous_kernel;
-  if (!previous || previous->body.gate)
+  if (!previous || previous->body.guard)
     return false;
   EACH (term, body->terms) {
-    const NodeList *touched[] = {&previous->reads, &previous->members};
+    const NodeList *touched[] = {&previous->reads, &previous->roots};
     for (int list = 0; list < COUNT_OF(touched) && (*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL; list++)
       EACH (node, *touched[list])
         if (*node == (*term)->node && dim_estimate(node_elements(*node)) >= 1 << 20)
@@ -135,7 +135,7 @@ static PlannedLaunch describe_launch(const Planner *planner, const Body *body, c
                           .blocks = {geometry->row_blocks, geometry->column_blocks}};
   launch.description =
       arena_format(arena, "%s %s%s", layouts[body->layout], shape_text(arena, &domain, &planner->plan->graph->open),
-                   body->gate                 ? ", leaves at once unless its condition holds"
+                   body->guard                ? ", leaves at once unless its condition holds"
                    : body_count_indexed(body) ? ", indexed"
                                               : "");
   EACH (term, body->terms)
@@ -162,7 +162,7 @@ void planner_add_kernel_launch(Planner *planner, const Step *step) {
                      .meant_infinities = planner->meant_infinities,
                      .instruments = planner->plan->instruments};
   spec.geometry.backwards =
-      !spec.geometry.carries && !planner->previous_went_backwards && follows_same_data(planner, body);
+      !spec.geometry.persistent && !planner->previous_went_backwards && follows_same_data(planner, body);
   PlannedLaunch launch = describe_launch(planner, body, &spec.geometry);
   KernelText kernel = emit_kernel(planner->arena, &spec, "");
   launch.kernel = kernel_for(planner, spec, kernel.text, &launch);

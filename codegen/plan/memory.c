@@ -9,19 +9,19 @@
 #include "ir/graph/remark.h"
 
 enum {
-  MOST_HOSTS_TRIED = 16,
+  MOST_RESULTS_TRIED = 16,
   LONGEST_SHARING_LIFE = 512, // In launches. Many longer ones would make packing, and each call, take quadratic time.
   ALIGNMENT_AND_GAP = 2 * FP8C_WORKSPACE_ALIGNMENT
 };
 
-typedef struct Box {
+typedef struct Interval {
   Buffer *buffer;
   double bytes, offset;
-  double crowd;            // The most bytes that are live at some time when this is.
-  struct Box *next_lodger; // A list that starts at their host.
-} Box;
+  double pressure;             // The most bytes that are live at some time when this is.
+  struct Interval *next_alias; // A list that starts at their result.
+} Interval;
 
-typedef LIST(Box *) Boxes;
+typedef LIST(Interval *) Intervals;
 
 double size_estimate(Size size) {
   double value = dim_estimate((Dim){size.extent.factor, size.extent.powers});
@@ -31,105 +31,107 @@ double size_estimate(Size size) {
 
 static int compare(double a, double b) { return (a > b) - (a < b); }
 
-// Each of these leaves equal boxes in the order of their buffers.
+// Each of these leaves equal intervals in the order of their buffers.
 #define ORDER(name, difference)                                                                                        \
   static int name(const void *left, const void *right) {                                                               \
-    const Box *a = *(Box *const *)left, *b = *(Box *const *)right;                                                     \
+    const Interval *a = *(Interval *const *)left, *b = *(Interval *const *)right;                                      \
     int order = (difference);                                                                                          \
     return order ? order : (a > b) - (a < b);                                                                          \
   }
 ORDER(earliest_first, a->buffer->first_launch - b->buffer->first_launch)
 ORDER(largest_first, compare(b->bytes, a->bytes))
-ORDER(most_crowded_first, compare(b->crowd, a->crowd) ? compare(b->crowd, a->crowd) : compare(b->bytes, a->bytes))
+ORDER(highest_pressure_first,
+      compare(b->pressure, a->pressure) ? compare(b->pressure, a->pressure) : compare(b->bytes, a->bytes))
 ORDER(lowest_first, compare(a->offset, b->offset))
 
-static void sort(Boxes boxes, int (*order)(const void *, const void *)) {
-  if (boxes.count)
-    qsort(boxes.items, (size_t)boxes.count, sizeof(Box *), order);
+static void sort(Intervals intervals, int (*order)(const void *, const void *)) {
+  if (intervals.count)
+    qsort(intervals.items, (size_t)intervals.count, sizeof(Interval *), order);
 }
 
 #define EACH_LAUNCH(launch, buffer) for (int launch = (buffer)->first_launch; launch <= (buffer)->last_launch; launch++)
 
-static void measure_crowds(const Plan *plan, Arena *arena, Boxes boxes) {
+static void measure_pressure(const Plan *plan, Arena *arena, Intervals intervals) {
   double *live = NEW_ARRAY(arena, double, plan->launches.count);
-  EACH (box, boxes)
-    EACH_LAUNCH (launch, (*box)->buffer)
-      live[launch] += (*box)->bytes;
-  EACH (box, boxes)
-    EACH_LAUNCH (launch, (*box)->buffer)
-      (*box)->crowd = MAX((*box)->crowd, live[launch]);
+  EACH (interval, intervals)
+    EACH_LAUNCH (launch, (*interval)->buffer)
+      live[launch] += (*interval)->bytes;
+  EACH (interval, intervals)
+    EACH_LAUNCH (launch, (*interval)->buffer)
+      (*interval)->pressure = MAX((*interval)->pressure, live[launch]);
 }
 
 static uint64_t powers_of(const Buffer *buffer) { return buffer->rows.extent.powers + buffer->pitch.extent.powers; }
 static bool is_proportional(Size size) { return !size.extent.powers || !size.divisor; }
 
-static bool can_lodge(const Box *lodger, const Box *host) {
-  const Buffer *buffer = lodger->buffer;
-  for (const Box *other = host->next_lodger; other; other = other->next_lodger)
+static bool can_alias(const Interval *alias, const Interval *result) {
+  const Buffer *buffer = alias->buffer;
+  for (const Interval *other = result->next_alias; other; other = other->next_alias)
     if (other->buffer->first_launch <= buffer->last_launch && buffer->first_launch <= other->buffer->last_launch)
       return false;
   bool fits_fewer_tokens =
-      !powers_of(host->buffer) ||
-      (powers_of(host->buffer) == powers_of(buffer) && is_proportional(buffer->rows) && is_proportional(buffer->pitch));
-  return lodger->bytes <= host->bytes && fits_fewer_tokens;
+      !powers_of(result->buffer) || (powers_of(result->buffer) == powers_of(buffer) && is_proportional(buffer->rows) &&
+                                     is_proportional(buffer->pitch));
+  return alias->bytes <= result->bytes && fits_fewer_tokens;
 }
 
 // A result's memory is free until the result is written. It goes to the buffers that make the peak.
-static void lodge_in_results(const Plan *plan, Arena *arena, Boxes boxes, Boxes results) {
+static void alias_results(const Plan *plan, Arena *arena, Intervals intervals, Intervals results) {
   if (!results.items)
     return;
-  measure_crowds(plan, arena, boxes);
-  sort(boxes, most_crowded_first);
+  measure_pressure(plan, arena, intervals);
+  sort(intervals, highest_pressure_first);
   sort(results, earliest_first);
   int *written_by = NEW_ARRAY(arena, int, plan->launches.count); // How many results, once this launch has run.
   for (int launch = 0, count = 0; launch < plan->launches.count; written_by[launch++] = count)
     while (count < results.count && results.items[count]->buffer->first_launch <= launch)
       count++;
-  EACH (box, boxes) {
-    Buffer *buffer = (*box)->buffer;
-    int first = written_by[buffer->last_launch], end = MIN(results.count, first + MOST_HOSTS_TRIED);
+  EACH (interval, intervals) {
+    Buffer *buffer = (*interval)->buffer;
+    int first = written_by[buffer->last_launch], end = MIN(results.count, first + MOST_RESULTS_TRIED);
     for (int i = first; i < end && buffer->space == SPACE_WORKSPACE && buffer->tensor == NO_TENSOR; i++) {
-      Box *host = results.items[i];
-      if (plan->launches.items[host->buffer->first_launch].entry == plan->launches.items[buffer->last_launch].entry &&
-          can_lodge(*box, host)) {
-        buffer->tensor = host->buffer->tensor;
-        (*box)->next_lodger = host->next_lodger;
-        host->next_lodger = *box;
+      Interval *result = results.items[i];
+      if (plan->launches.items[result->buffer->first_launch].entry == plan->launches.items[buffer->last_launch].entry &&
+          can_alias(*interval, result)) {
+        buffer->tensor = result->buffer->tensor;
+        (*interval)->next_alias = result->next_alias;
+        result->next_alias = *interval;
       }
     }
   }
 }
 
-// Each box takes the lowest gap that is free for all of its life. A lodger that outgrows its host will lie on top.
-static void pack(const Plan *plan, Arena *arena, Boxes boxes) {
-  Boxes *placed_at = NEW_ARRAY(arena, Boxes, plan->launches.count), neighbours = {0};
-  sort(boxes, largest_first);
-  EACH (item, boxes) {
-    Box *box = *item;
-    if (box->buffer->tensor != NO_TENSOR) {
-      box->offset = INFINITY;
+// Each interval takes the lowest gap that is free for all of its life. A alias that outgrows its result will lie on
+// top.
+static void pack(const Plan *plan, Arena *arena, Intervals intervals) {
+  Intervals *placed_at = NEW_ARRAY(arena, Intervals, plan->launches.count), neighbours = {0};
+  sort(intervals, largest_first);
+  EACH (item, intervals) {
+    Interval *interval = *item;
+    if (interval->buffer->tensor != NO_TENSOR) {
+      interval->offset = INFINITY;
       continue;
     }
     neighbours.count = 0;
-    EACH_LAUNCH (launch, box->buffer) {
+    EACH_LAUNCH (launch, interval->buffer) {
       EACH (other, placed_at[launch])
-        if (launch == MAX(box->buffer->first_launch, (*other)->buffer->first_launch))
+        if (launch == MAX(interval->buffer->first_launch, (*other)->buffer->first_launch))
           PUSH(arena, neighbours, *other);
-      PUSH(arena, placed_at[launch], box);
+      PUSH(arena, placed_at[launch], interval);
     }
     sort(neighbours, lowest_first);
     EACH (other, neighbours)
-      if ((*other)->offset < box->offset + box->bytes)
-        box->offset = MAX(box->offset, (*other)->offset + (*other)->bytes);
+      if ((*other)->offset < interval->offset + interval->bytes)
+        interval->offset = MAX(interval->offset, (*other)->offset + (*other)->bytes);
   }
-  sort(boxes, lowest_first);
+  sort(intervals, lowest_first);
 }
 
-static void remark_on_sharing(const Graph *graph, Boxes packed) {
+static void remark_on_sharing(const Graph *graph, Intervals packed) {
   double apart = 0, together = 0;
-  EACH (box, packed) {
-    apart += (*box)->bytes;
-    together = isfinite((*box)->offset) ? MAX(together, (*box)->offset + (*box)->bytes) : together;
+  EACH (interval, packed) {
+    apart += (*interval)->bytes;
+    together = isfinite((*interval)->offset) ? MAX(together, (*interval)->offset + (*interval)->bytes) : together;
   }
   if (together < apart)
     remark(graph, (Remark){REMARK_APPLIED, .pass = "reuse-buffers"},
@@ -139,8 +141,8 @@ static void remark_on_sharing(const Graph *graph, Boxes packed) {
 
 void plan_memory(Plan *plan, bool reuse) {
   Arena scratch = arena_scratch(plan->graph->arena);
-  Box *box = NEW_ARRAY(&scratch, Box, plan->buffers.count);
-  Boxes temporaries = {0}, results = {0};
+  Interval *interval = NEW_ARRAY(&scratch, Interval, plan->buffers.count);
+  Intervals temporaries = {0}, results = {0};
   EACH (planned, plan->buffers) {
     Buffer *buffer = &planned->layout;
     const PlannedLaunch *launches = plan->launches.items;
@@ -149,20 +151,20 @@ void plan_memory(Plan *plan, bool reuse) {
     if (buffer->space == SPACE_WORKSPACE &&
         (!reuse || buffer->last_launch - buffer->first_launch > LONGEST_SHARING_LIFE))
       buffer->space = SPACE_UNSHARED;
-    *box = (Box){.buffer = buffer,
-                 .bytes = size_estimate(buffer->rows) * size_estimate(buffer->pitch) * buffer->element_bytes};
+    *interval = (Interval){.buffer = buffer,
+                           .bytes = size_estimate(buffer->rows) * size_estimate(buffer->pitch) * buffer->element_bytes};
     if (buffer->space == SPACE_WORKSPACE || buffer->space == SPACE_GEMM)
-      PUSH(&scratch, temporaries, box);
+      PUSH(&scratch, temporaries, interval);
     else if (planned->is_result && buffer->first_launch != NO_LAUNCH)
-      PUSH(&scratch, results, box);
-    box++;
+      PUSH(&scratch, results, interval);
+    interval++;
   }
-  lodge_in_results(plan, &scratch, temporaries, results);
+  alias_results(plan, &scratch, temporaries, results);
   pack(plan, &scratch, temporaries);
   if (reuse)
     remark_on_sharing(plan->graph, temporaries);
   EACH (placed, temporaries)
-    PUSH(plan->graph->arena, plan->stacking, (int)((PlannedBuffer *)(*placed)->buffer - plan->buffers.items));
+    PUSH(plan->graph->arena, plan->offset_order, (int)((PlannedBuffer *)(*placed)->buffer - plan->buffers.items));
   arena_release(&scratch);
 }
 

@@ -9,8 +9,8 @@ static fp8c_entry entry_of(const Planner *planner, const Step *step) {
 }
 
 static bool is_prepared(const Planner *planner, const Node *node) {
-  const Step *owner = planner->schedule->owner[schedule_home(planner->schedule, node)->id];
-  return owner && owner->phase == PHASE_PREPARE;
+  const Step *producer = planner->schedule->producer[schedule_holder(planner->schedule, node)->id];
+  return producer && producer->phase == PHASE_PREPARE;
 }
 
 // Kernels read an amax where it accumulates. Only callers, GEMMs, later calls and the indexed path need it in its own
@@ -18,10 +18,10 @@ static bool is_prepared(const Planner *planner, const Node *node) {
 static void find_needed_values(const Planner *planner) {
   const Schedule *schedule = planner->schedule;
   EACH (output, schedule->graph->outputs)
-    planner->needs_value[schedule_home(schedule, output->node)->id] = true;
+    planner->needs_value[schedule_holder(schedule, output->node)->id] = true;
   EACH (step, schedule->steps) {
     EACH (read, (*step)->reads)
-      planner->needs_value[(*read)->id] |= (*step)->is_gemm || schedule->boundaries.storage.kept[(*read)->id] ||
+      planner->needs_value[(*read)->id] |= (*step)->is_gemm || schedule->boundaries.storage.saved[(*read)->id] ||
                                            (is_prepared(planner, *read) && (*step)->phase != PHASE_PREPARE);
     EACH (term, (*step)->body.terms)
       for (int i = 0; i < COUNT_OF((*term)->sources) && (*term)->sources[i]; i++)
@@ -62,10 +62,10 @@ static void plan_entry(Planner *planner, fp8c_entry entry) {
       planner_add_kernel_launch(planner, *step);
     if (checks)
       planner_scan_results(planner, *step);
-    EACH (member, (*step)->members)
-      if (entry == FP8C_PREPARE && planner->schedule->boundaries.storage.pad_rows[(*member)->id] && !(*step)->is_gemm &&
-          !planner->schedule->boundaries.unread[(*member)->id])
-        planner_clear_padding_rows(planner, *member);
+    EACH (root, (*step)->roots)
+      if (entry == FP8C_PREPARE && planner->schedule->boundaries.storage.pad_rows[(*root)->id] && !(*step)->is_gemm &&
+          !planner->schedule->boundaries.unread[(*root)->id])
+        planner_clear_padding_rows(planner, *root);
     planner->previous_kernel = (*step)->is_gemm ? NULL : *step;
   }
 }
@@ -99,7 +99,7 @@ Plan *plan_build(const Schedule *schedule, bool reuse_buffers, Instruments instr
   for (int i = 0; i < graph->inputs.count; i++)
     bind_tensor(&planner, graph->inputs.items[i].node, i);
   for (int i = 0; i < graph->outputs.count; i++)
-    bind_tensor(&planner, schedule_home(schedule, graph->outputs.items[i].node), places[i]);
+    bind_tensor(&planner, schedule_holder(schedule, graph->outputs.items[i].node), places[i]);
   find_needed_values(&planner);
   for (fp8c_entry entry = FP8C_PREPARE; entry <= FP8C_BACKWARD; entry++)
     plan_entry(&planner, entry);

@@ -41,7 +41,7 @@ typedef struct {
   LIST(PlannedLaunch) launches;
   Instruments instruments;
   LIST(const fp8c_probe *) probes;
-  LIST(int) stacking;
+  LIST(int) offset_order;
   int clear_kernel, gemm_kernel;
 } Plan;
 

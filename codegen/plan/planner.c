@@ -61,7 +61,7 @@ int planner_add_kernel(Planner *planner, const char *name, int threads, const ch
   const char *source =
       arena_format(planner->arena, "// %s\n#include \"fp8c.cuh\"\nnamespace fp8c {\n\n%s\n} // namespace fp8c\n",
                    comment, definition);
-  Position where = planner->step ? planner->step->members.items[0]->where : (Position){0};
+  Position where = planner->step ? planner->step->roots.items[0]->where : (Position){0};
   PUSH(planner->arena, planner->plan->kernels, (PlannedKernel){name, source, threads, where});
   return planner->plan->kernels.count - 1;
 }

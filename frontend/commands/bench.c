@@ -13,29 +13,31 @@ static void print_row(Text *report, const fp8c_launch *launch, double seconds, d
   text_print(report, "\n");
 }
 
-static bool report_launches(Rig *rig, const Options *options) {
-  LoadedModel *loaded = rig->loaded;
-  double bandwidth, *seconds = NEW_ARRAY(loaded->context->arena, double, rig->launches.count);
+static bool report_launches(Benchmark *benchmark, const Options *options) {
+  LoadedModel *loaded = benchmark->loaded;
+  double bandwidth, *seconds = NEW_ARRAY(loaded->context->arena, double, benchmark->launches.count);
   if (!stopwatch_bandwidth(loaded, &bandwidth))
     return false;
   Text report = text_new(loaded->context->arena);
-  text_print(&report, "%s; a streaming copy moves %.0f GB/s\n%10s %10s %10s %9s  launch\n", rig->title.data,
+  text_print(&report, "%s; a streaming copy moves %.0f GB/s\n%10s %10s %10s %9s  launch\n", benchmark->title.data,
              1e-9 * bandwidth, "us", "MB", "floor us", "of floor");
   fp8c_launch whole = {.kind = "the whole", .name = "call"};
-  for (int i = 0; i < rig->launches.count; i++) {
-    if (!rig_time(rig, i, &seconds[i]))
+  for (int i = 0; i < benchmark->launches.count; i++) {
+    if (!benchmark_time(benchmark, i, &seconds[i]))
       return false;
-    print_row(&report, &rig->launches.items[i], seconds[i], bandwidth);
-    whole.bytes_read += rig->launches.items[i].bytes_read;
-    whole.bytes_written += rig->launches.items[i].bytes_written;
+    print_row(&report, &benchmark->launches.items[i], seconds[i], bandwidth);
+    whole.bytes_read += benchmark->launches.items[i].bytes_read;
+    whole.bytes_written += benchmark->launches.items[i].bytes_written;
   }
-  print_row(&report, &whole, rig->whole_seconds, bandwidth);
+  print_row(&report, &whole, benchmark->whole_seconds, bandwidth);
   if (loaded->descriptor->fallback_gemms(loaded->model))
     text_print(&report, "cuBLASLt refused a GEMM, so a much slower kernel ran it.\n");
   return file_write(loaded->context, "-", report.data, report.length) &&
-         (!options->report ||
-          report_add_times(loaded->context, options->report,
-                           &(Times){rig->title.data, rig->launches.items, seconds, rig->launches.count, bandwidth}));
+         (!options->report || report_add_times(loaded->context, options->report,
+                                               &(Times){benchmark->title.data, benchmark->launches.items, seconds,
+                                                        benchmark->launches.count, bandwidth}));
 }
 
-bool command_bench(Context *context, const Options *options) { return rig_use(context, options, report_launches); }
+bool command_bench(Context *context, const Options *options) {
+  return benchmark_use(context, options, report_launches);
+}

@@ -12,13 +12,13 @@ typedef const char *Search(Context *context);
 
 static const char *find_compiler(Context *context, Compiler compiler, const char *flags) {
   static const char program[] = "#include <stdint.h>\nint64_t probe;\n";
-  Workshop workshop;
-  if (!workshop_open(context, &workshop))
+  BuildFolder build;
+  if (!build_folder_open(context, &build))
     return NULL;
   bool works =
-      workshop_put(&workshop, "probe", program, strlen(program)) &&
-      workshop_compile(&workshop, compiler, arena_format(context->arena, "%s -shared -fPIC probe -o probe.so", flags));
-  workshop_close(&workshop);
+      build_folder_put(&build, "probe", program, strlen(program)) &&
+      build_folder_compile(&build, compiler, arena_format(context->arena, "%s -shared -fPIC probe -o probe.so", flags));
+  build_folder_close(&build);
   return works ? compiler_command(compiler) : NULL;
 }
 

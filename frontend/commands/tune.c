@@ -10,18 +10,19 @@
 // win.
 #define CLEAR_WIN 0.98
 
-static bool time_candidate(Rig *rig, int launch, int candidate, double *seconds) {
-  rig->gemm_candidate = candidate;
-  return rig_time(rig, launch, seconds);
+static bool time_candidate(Benchmark *benchmark, int launch, int candidate, double *seconds) {
+  benchmark->gemm_candidate = candidate;
+  return benchmark_time(benchmark, launch, seconds);
 }
 
-static bool choose_candidate(Rig *rig, const fp8c_launch *gemm, int *best) {
+static bool choose_candidate(Benchmark *benchmark, const fp8c_launch *gemm, int *best) {
   double before, rival, after, gain = 1;
   *best = 1;
-  if (!time_candidate(rig, gemm->index, *best, &before))
+  if (!time_candidate(benchmark, gemm->index, *best, &before))
     return false;
   for (int candidate = 2; candidate <= GEMM_CANDIDATES; candidate++) {
-    if (!time_candidate(rig, gemm->index, candidate, &rival) || !time_candidate(rig, gemm->index, *best, &after))
+    if (!time_candidate(benchmark, gemm->index, candidate, &rival) ||
+        !time_candidate(benchmark, gemm->index, *best, &after))
       return false;
     bool wins = rival < CLEAR_WIN * MIN(before, after);
     gain *= wins ? MIN(before, after) / rival : 1;
@@ -34,25 +35,25 @@ static bool choose_candidate(Rig *rig, const fp8c_launch *gemm, int *best) {
 }
 
 // An existing file is added to, so that one can serve several token counts and models.
-static bool tune_gemms(Rig *rig, const Options *options) {
-  Context *context = rig->loaded->context;
+static bool tune_gemms(Benchmark *benchmark, const Options *options) {
+  Context *context = benchmark->loaded->context;
   Tunings tunings = {0};
   Table done = {0};
   struct stat status;
   if (!stat(options->output, &status) && S_ISREG(status.st_mode) &&
       !tuning_file_read(context, options->output, &tunings))
     return false;
-  printf("%s\n", rig->title.data);
-  EACH (launch, rig->launches) {
+  printf("%s\n", benchmark->title.data);
+  EACH (launch, benchmark->launches) {
     Tuning tuning = {launch->gemm_key, 1};
     if (!tuning.gemm_key || table_find(&done, tuning.gemm_key))
       continue;
     table_put(&done, context->arena, tuning.gemm_key, launch);
-    if (!choose_candidate(rig, launch, &tuning.candidate))
+    if (!choose_candidate(benchmark, launch, &tuning.candidate))
       return false;
     tunings_put(context->arena, &tunings, tuning);
   }
   return tuning_file_write(context, options->output, tunings);
 }
 
-bool command_tune(Context *context, const Options *options) { return rig_use(context, options, tune_gemms); }
+bool command_tune(Context *context, const Options *options) { return benchmark_use(context, options, tune_gemms); }

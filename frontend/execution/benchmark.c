@@ -30,86 +30,91 @@ static void fill_randomly(Arena *arena, DType dtype, char *data, size_t bytes) {
 }
 
 // The last open dimension takes the default token count, and the others 1.
-static bool make_inputs(Context *context, Rig *rig) {
-  const fp8c_descriptor *descriptor = rig->loaded->descriptor;
-  int64_t fallback = rig->loaded->on_gpu ? GPU_DEFAULT_TOKENS : HOST_DEFAULT_TOKENS;
+static bool make_inputs(Context *context, Benchmark *benchmark) {
+  const fp8c_descriptor *descriptor = benchmark->loaded->descriptor;
+  int64_t fallback = benchmark->loaded->on_gpu ? GPU_DEFAULT_TOKENS : HOST_DEFAULT_TOKENS;
   for (int i = 0; i < descriptor->dimension_count; i++) {
-    int64_t *size = &rig->binding.dimensions[i];
+    int64_t *size = &benchmark->binding.dimensions[i];
     *size = *size >= 0 ? *size : i == descriptor->dimension_count - 1 ? fallback : 1;
-    text_print(&rig->title, ", %s = %" PRId64, descriptor->dimension_names[i], *size);
+    text_print(&benchmark->title, ", %s = %" PRId64, descriptor->dimension_names[i], *size);
   }
-  if (!binding_allocate(context, &rig->binding))
+  if (!binding_allocate(context, &benchmark->binding))
     return false;
   double bytes = 1;
   for (int i = 0; i < descriptor->tensor_count; i++) {
-    bytes += (double)rig->binding.bytes[i];
+    bytes += (double)benchmark->binding.bytes[i];
     if (tensor_is_read(descriptor->tensors[i]))
-      fill_randomly(context->arena, (DType)descriptor->tensors[i]->type, rig->binding.data[i], rig->binding.bytes[i]);
+      fill_randomly(context->arena, (DType)descriptor->tensors[i]->type, benchmark->binding.data[i],
+                    benchmark->binding.bytes[i]);
   }
-  rig->copy_count = rig->loaded->on_gpu ? (int)MIN(ceil(ROTATED_BYTES / bytes) + 1, MOST_COPIES) : 1;
-  for (int i = 0; i < rig->copy_count; i++)
-    if (!loaded_model_prepare_call(rig->loaded, &rig->binding, &rig->copies[i]))
+  benchmark->copy_count = benchmark->loaded->on_gpu ? (int)MIN(ceil(ROTATED_BYTES / bytes) + 1, MOST_COPIES) : 1;
+  for (int i = 0; i < benchmark->copy_count; i++)
+    if (!loaded_model_prepare_call(benchmark->loaded, &benchmark->binding, &benchmark->copies[i]))
       return false;
   return true;
 }
 
 static int observe(void *context, const fp8c_launch *launch) {
-  Rig *rig = context;
-  Arena *arena = rig->loaded->context->arena;
-  rig->first_index = rig->launches.count ? rig->first_index : launch->index;
-  int place = launch->index - rig->first_index;
-  if (place == rig->launches.count) {
+  Benchmark *benchmark = context;
+  Arena *arena = benchmark->loaded->context->arena;
+  benchmark->first_index = benchmark->launches.count ? benchmark->first_index : launch->index;
+  int place = launch->index - benchmark->first_index;
+  if (place == benchmark->launches.count) {
     fp8c_launch kept = *launch;
     kept.index = place;
     kept.gemm_key = launch->gemm_key ? arena_format(arena, "%s", launch->gemm_key) : NULL;
-    PUSH(arena, rig->launches, kept);
+    PUSH(arena, benchmark->launches, kept);
   }
-  return rig->chosen == EVERY_LAUNCH || (rig->leading_up ? place < rig->chosen : place == rig->chosen);
+  return benchmark->chosen == EVERY_LAUNCH ||
+         (benchmark->leading_up ? place < benchmark->chosen : place == benchmark->chosen);
 }
 
 static bool enqueue_call(void *context, int repetition, void *stream) {
-  Rig *rig = context;
-  fp8c_call call = rig->copies[repetition % rig->copy_count];
+  Benchmark *benchmark = context;
+  fp8c_call call = benchmark->copies[repetition % benchmark->copy_count];
   call.stream = stream;
   call.before_launch = observe;
-  call.context = rig;
-  call.gemm_candidate = rig->gemm_candidate;
-  return loaded_model_step(rig->loaded, call);
+  call.context = benchmark;
+  call.gemm_candidate = benchmark->gemm_candidate;
+  return loaded_model_step(benchmark->loaded, call);
 }
 
 // Later launches reuse the memory of this one's operands, so the earlier ones make them again.
-static bool lead_up_to(Rig *rig, int chosen) {
+static bool lead_up_to(Benchmark *benchmark, int chosen) {
   bool ok = true;
-  rig->chosen = chosen;
-  rig->leading_up = true;
-  for (int i = 0; ok && chosen != EVERY_LAUNCH && i < rig->copy_count; i++)
-    ok = enqueue_call(rig, i, NULL);
-  rig->leading_up = false;
+  benchmark->chosen = chosen;
+  benchmark->leading_up = true;
+  for (int i = 0; ok && chosen != EVERY_LAUNCH && i < benchmark->copy_count; i++)
+    ok = enqueue_call(benchmark, i, NULL);
+  benchmark->leading_up = false;
   return ok;
 }
 
-bool rig_time(Rig *rig, int chosen, double *seconds) {
-  bool brief = chosen == EVERY_LAUNCH || rig->launches.items[chosen].flops < LONG_GEMM_FLOPS;
-  int rounds = rig->loaded->on_gpu && brief ? (LEAST_GPU_REPETITIONS + rig->copy_count - 1) / rig->copy_count : 1;
-  return (chosen == rig->chosen || lead_up_to(rig, chosen)) &&
-         stopwatch_seconds(rig->loaded, &(Work){enqueue_call, rig, rounds * rig->copy_count}, seconds);
+bool benchmark_time(Benchmark *benchmark, int chosen, double *seconds) {
+  bool brief = chosen == EVERY_LAUNCH || benchmark->launches.items[chosen].flops < LONG_GEMM_FLOPS;
+  int rounds = benchmark->loaded->on_gpu && brief
+                   ? (LEAST_GPU_REPETITIONS + benchmark->copy_count - 1) / benchmark->copy_count
+                   : 1;
+  return (chosen == benchmark->chosen || lead_up_to(benchmark, chosen)) &&
+         stopwatch_seconds(benchmark->loaded, &(Work){enqueue_call, benchmark, rounds * benchmark->copy_count},
+                           seconds);
 }
 
-static bool set_up(Context *context, Rig *rig) {
-  LoadedModel *loaded = rig->loaded;
+static bool set_up(Context *context, Benchmark *benchmark) {
+  LoadedModel *loaded = benchmark->loaded;
   char device[128] = "the host";
   if (loaded->on_gpu && !CALL_DRIVER(loaded, cuDeviceGetName, device, sizeof device, loaded->driver.device))
     return false;
-  text_print(&rig->title, "%s on %s", loaded->descriptor->graph_name, device);
-  return make_inputs(context, rig) && rig_time(rig, EVERY_LAUNCH, &rig->whole_seconds);
+  text_print(&benchmark->title, "%s on %s", loaded->descriptor->graph_name, device);
+  return make_inputs(context, benchmark) && benchmark_time(benchmark, EVERY_LAUNCH, &benchmark->whole_seconds);
 }
 
-bool rig_use(Context *context, const Options *options, bool (*user)(Rig *, const Options *)) {
+bool benchmark_use(Context *context, const Options *options, bool (*user)(Benchmark *, const Options *)) {
   LoadedModel loaded;
-  Rig rig = {.loaded = &loaded, .title = text_new(context->arena)};
+  Benchmark benchmark = {.loaded = &loaded, .title = text_new(context->arena)};
   bool ok = loaded_model_load(context, options->model, &loaded) &&
-            binding_start(context, loaded.descriptor, options->instantiation.defines, &rig.binding) &&
-            loaded_model_open(&loaded) && set_up(context, &rig) && user(&rig, options);
+            binding_start(context, loaded.descriptor, options->instantiation.defines, &benchmark.binding) &&
+            loaded_model_open(&loaded) && set_up(context, &benchmark) && user(&benchmark, options);
   loaded_model_close(&loaded);
   return ok;
 }

@@ -16,9 +16,9 @@ typedef struct {
   bool leading_up; // Run the launches before the chosen one instead.
   Text title;      // The graph, the device and the dimensions.
   double whole_seconds;
-} Rig;
+} Benchmark;
 
-// Sets a rig up for the command line's model, hands it to `user`, and takes it down.
-bool rig_use(Context *context, const Options *options, bool (*user)(Rig *, const Options *));
+// Sets a benchmark up for the command line's model, hands it to `user`, and takes it down.
+bool benchmark_use(Context *context, const Options *options, bool (*user)(Benchmark *, const Options *));
 // Times the launch of this index alone, or EVERY_LAUNCH.
-bool rig_time(Rig *rig, int chosen, double *seconds);
+bool benchmark_time(Benchmark *benchmark, int chosen, double *seconds);

@@ -95,8 +95,8 @@ static void add_launch(cJSON *launch, const Report *report, const Graph *graph, 
     cJSON_AddItemToArray(buffers, cJSON_CreateNumber(*buffer));
   if (!planned->step)
     return;
-  EACH (member, planned->step->members)
-    add_line(lines, report, *member);
+  EACH (root, planned->step->roots)
+    add_line(lines, report, *root);
   EACH (term, planned->step->body.terms)
     if ((*term)->kind != TERM_LOAD)
       add_line(lines, report, (*term)->node);

@@ -180,7 +180,7 @@ Node *node_addend(const Node *matrix_op) {
   return matrix_op->attributes.has_addend ? matrix_op->operands[matrix_op->operand_count - 1] : NULL;
 }
 
-Node *node_gate(const Node *node) { return node_class(node) == CLASS_FOLD ? node->operands[1] : NULL; }
+Node *node_guard(const Node *node) { return node_class(node) == CLASS_FOLD ? node->operands[1] : NULL; }
 
 const Node *node_block_scales(const Node *node) {
   while (node->op == OP_SAVED)

@@ -97,7 +97,7 @@ bool node_has_role(const Graph *graph, const Node *node, Role role);
 // The optional operands, or NULL.
 Node *node_bias(const Node *matrix_op);
 Node *node_addend(const Node *matrix_op);
-Node *node_gate(const Node *node);
+Node *node_guard(const Node *node);
 // The block_scales that this node is or saves, or NULL.
 const Node *node_block_scales(const Node *node);
 OpClass node_class(const Node *node);

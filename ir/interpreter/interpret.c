@@ -139,7 +139,7 @@ static float product_element(const Node *node, const Array *operands, const Arra
 
 static void compute(const Node *node, const Array *operands, const Array *result, const int64_t *open_sizes) {
   int64_t start = dim_evaluate(node->attributes.start, open_sizes);
-  bool skipped = node_gate(node) && broadcast_element(&operands[1], result, 0) == 0;
+  bool skipped = node_guard(node) && broadcast_element(&operands[1], result, 0) == 0;
   for (int64_t i = 0; i < result->count; i++) {
     float value;
     switch (node_class(node)) {

@@ -17,13 +17,13 @@ static Value tensor_or_none(Node *node) { return node ? value_tensor(node) : val
 void op_arguments(const Graph *graph, const Node *node, Value arguments[MAX_PARAMETERS]) {
   const Attributes *attributes = &node->attributes;
   Value *next = arguments;
-  int optional = attributes->has_bias + attributes->has_addend + (node_gate(node) != NULL);
+  int optional = attributes->has_bias + attributes->has_addend + (node_guard(node) != NULL);
   for (int i = 0; i < node->operand_count - optional; i++)
     *next++ = value_tensor(node->operands[i]);
   if (node_class(node) == CLASS_FOLD) {
     next[0] = axes_value(graph->arena, attributes->axes, node->operands[0]->shape.rank);
     next[1] = value_bool(attributes->keepdims);
-    next[2] = tensor_or_none(node_gate(node));
+    next[2] = tensor_or_none(node_guard(node));
   } else if (node->op == OP_CAST) {
     next[0] = value_dtype(node->dtype);
     next[1] = value_bool(attributes->saturate);

@@ -57,12 +57,12 @@ static Node *check_cast(const Site *site, Node *node, const Value *arguments) {
   return check_and_intern(site, node);
 }
 
-static bool check_gate(const Site *site, Node *node, const Value *argument) {
-  const Node *x = node->operands[0], *gate = node->operands[node->operand_count++] = expect_tensor(site, argument);
-  if (gate && (gate->dtype != DTYPE_BOOL || gate->shape.rank))
-    return site_fail(site, argument, "only_if must be one comparison, not %s", TYPE(gate));
+static bool check_guard(const Site *site, Node *node, const Value *argument) {
+  const Node *x = node->operands[0], *guard = node->operands[node->operand_count++] = expect_tensor(site, argument);
+  if (guard && (guard->dtype != DTYPE_BOOL || guard->shape.rank))
+    return site_fail(site, argument, "only_if must be one comparison, not %s", TYPE(guard));
   bool whole_amax = node->op == OP_MAX && node_is_magnitude(x) && node->attributes.axes + 1 == 1U << x->shape.rank;
-  return gate && (whole_amax || site_fail(site, argument, "only_if works only in max(abs(x)) over all axes"));
+  return guard && (whole_amax || site_fail(site, argument, "only_if works only in max(abs(x)) over all axes"));
 }
 
 static Node *check_fold(const Site *site, Node *node, const Value *arguments) {
@@ -71,7 +71,7 @@ static Node *check_fold(const Site *site, Node *node, const Value *arguments) {
   if (!check_wide(site, &arguments[0], x) || !expect_axes(site, &arguments[1], x, &attributes->axes) ||
       !expect_bool(site, &arguments[2], &attributes->keepdims))
     return NULL;
-  if (!value_is_word(&arguments[3], "none") && !check_gate(site, node, &arguments[3]))
+  if (!value_is_word(&arguments[3], "none") && !check_guard(site, node, &arguments[3]))
     return NULL;
   node->shape.rank = 0;
   for (int axis = 0; axis < x->shape.rank; axis++) {

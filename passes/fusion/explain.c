@@ -64,7 +64,7 @@ static void explain_read(const Explainer *explainer, Step *reader, const Node *v
   bool repeats = (explainer->bytes_read[value->id] += dim_estimate(bytes)) > dim_estimate(node_bytes(value));
   const Node *subject = subject_of(reader);
   Remark about = {REMARK_NOTE, "schedule", subject->where, .bytes = bytes};
-  if (meets_kernel && (repeats || earlier == explainer->schedule->owner[value->id]))
+  if (meets_kernel && (repeats || earlier == explainer->schedule->producer[value->id]))
     explain_obstacle(explainer, earlier, reader, value, about);
   else if (repeats)
     remark(explainer->graph, about, "%s reads %s again: %s", explainer->names[subject->id], explainer->names[value->id],
@@ -86,7 +86,7 @@ static void explain_fusions(const Explainer *explainer, const Step *step) {
   Dim one_read = widest_read ? bytes_read_from(step, widest_read) : dim_fixed(0);
   EACH (write, body->writes) {
     const Node *node = write->node;
-    if (write->kind == WRITE_TRANSPOSED && explainer->schedule->fusions & FUSE_TRANSPOSE && step->members.count > 1)
+    if (write->kind == WRITE_TRANSPOSED && explainer->schedule->fusions & FUSE_TRANSPOSE && step->roots.count > 1)
       remark(graph, (Remark){REMARK_APPLIED, "fuse-transpose", node->where, .bytes = node_bytes(node)},
              "%s is transposed as it is stored", explainer->names[node->id]);
     if (node->amax && body_casts_to_fp8(body))
@@ -95,8 +95,8 @@ static void explain_fusions(const Explainer *explainer, const Step *step) {
   }
   EACH (term, body->terms) {
     const Node *node = (*term)->node;
-    bool is_inlined = (*term)->kind == TERM_COMPUTE && (*term)->span == SPAN_FULL && !body->gate &&
-                      (!explainer->schedule->owner[node->id] || explainer->schedule->boundaries.unread[node->id]);
+    bool is_inlined = (*term)->kind == TERM_COMPUTE && (*term)->span == SPAN_FULL && !body->guard &&
+                      (!explainer->schedule->producer[node->id] || explainer->schedule->boundaries.unread[node->id]);
     if (is_inlined && node->is_users)
       remark(graph, (Remark){REMARK_APPLIED, "fuse-producers", node->where, .bytes = node_bytes(node)},
              "%s is not read from memory: the kernel of %s computes it", node->name, name);
@@ -117,10 +117,10 @@ static void explain_gemm(const Explainer *explainer, const Gemm *gemm) {
       remark(explainer->graph, about, "cuBLASLt needs the %c of %s, which is %s, padded to a multiple of %d", "MNK"[i],
              name, dim_text(explainer->arena, sizes[i], &explainer->graph->open), GEMM_ALIGNMENT);
   const Step *weights_cast =
-      explainer->schedule->owner[schedule_home(explainer->schedule, result->operands[GEMM_B])->id];
+      explainer->schedule->producer[schedule_holder(explainer->schedule, result->operands[GEMM_B])->id];
   bool casts_weight = result->op == OP_SCALED_MATMUL && weights_cast && weights_cast->phase == PHASE_FORWARD;
   about.pass = "recipe";
-  if (casts_weight && explainer->schedule->owner[result->id]->phase == PHASE_FORWARD &&
+  if (casts_weight && explainer->schedule->producer[result->id]->phase == PHASE_FORWARD &&
       2 * dim_estimate(node_elements(result)) * dim_estimate(gemm->inner) < LEAST_GAINFUL_FLOPS)
     remark(explainer->graph, about, "%s is too small to gain from FP8: its casts take longer than its GEMM saves",
            name);

@@ -3,7 +3,7 @@
 static bool is_constant(const Schedule *schedule, const Node *stored) {
   if (stored->op == OP_INPUT)
     return schedule->graph->inputs.items[stored->attributes.index].constant;
-  return schedule->owner[stored->id] && schedule->owner[stored->id]->phase == PHASE_PREPARE;
+  return schedule->producer[stored->id] && schedule->producer[stored->id]->phase == PHASE_PREPARE;
 }
 
 static bool is_fixed(const Node *node) {
@@ -18,7 +18,7 @@ bool hoist_reads_only_constants(const Schedule *schedule, const Step *step) {
 }
 
 static bool has_fixed_sizes(const Step *step) {
-  bool fixed = is_fixed(step->members.items[0]);
+  bool fixed = is_fixed(step->roots.items[0]);
   EACH (read, step->reads)
     fixed &= is_fixed(*read);
   EACH (term, step->body.terms)
@@ -28,7 +28,7 @@ static bool has_fixed_sizes(const Step *step) {
 
 // An FP8 weight is kept small on purpose. A scale may grow: it is a vector, or one value a block.
 static bool would_widen(const Step *step) {
-  const Node *node = step->members.items[0];
+  const Node *node = step->roots.items[0];
   double largest_source = 0;
   EACH (read, step->reads)
     largest_source = MAX(largest_source, dim_estimate(node_bytes(*read)));
@@ -47,11 +47,11 @@ void hoist_constant_steps(Schedule *schedule, NodeList live) {
   Arena scratch = arena_scratch(graph->arena);
   bool *is_output = NEW_ARRAY(&scratch, bool, graph->nodes.count), has_constants = false;
   EACH (output, graph->outputs)
-    is_output[schedule_home(schedule, output->node)->id] = true;
+    is_output[schedule_holder(schedule, output->node)->id] = true;
   EACH (input, graph->inputs)
     has_constants |= input->constant;
   EACH (node, live) {
-    Step *step = schedule->owner[(*node)->id];
+    Step *step = schedule->producer[(*node)->id];
     if (has_constants && step && !is_output[(*node)->id] && hoist_reads_only_constants(schedule, step) &&
         !hoist_obstacle(step))
       step->phase = PHASE_PREPARE;

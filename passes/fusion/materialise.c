@@ -5,8 +5,8 @@
 #include "passes/fusion/hoist.h"
 
 // A memory-bound kernel has time for some tens of instructions an element, and registers for a few inputs.
-enum { LARGEST_CONE = 96, MOST_LARGE_INPUTS = 6 };
-// An op joins at most three cones, and a launch has room for 256 arguments.
+enum { LARGEST_TREE = 96, MOST_LARGE_INPUTS = 6 };
+// An op joins at most three trees, and a launch has room for 256 arguments.
 enum { MOST_INPUTS = 48 };
 
 typedef struct {
@@ -15,8 +15,8 @@ typedef struct {
   NodeList live;
   int *visited_in, *walks; // By node id, the last walk that saw it; and how many there have been.
   Phase *phases;
-  int64_t *piece_width; // The widest window that straddles no concat in the cone.
-} Cutter;
+  int64_t *piece_width; // The widest shifted_columns that straddles no concat in the tree.
+} Materialiser;
 
 static bool is_always_stored(const Schedule *schedule, Node *node) {
   OpClass class = node_class(node);
@@ -27,52 +27,52 @@ static bool is_always_stored(const Schedule *schedule, Node *node) {
 }
 
 typedef struct {
-  const Node *inlined[LARGEST_CONE + MAX_OPERANDS], *loaded[LARGEST_CONE * MAX_OPERANDS];
+  const Node *inlined[LARGEST_TREE + MAX_OPERANDS], *loaded[LARGEST_TREE * MAX_OPERANDS];
   int inlined_count, loaded_count;
-} Cone;
+} Tree;
 
-// Stops early at LARGEST_CONE.
-static void walk_cone(const Cutter *cutter, const Node *root, Cone *cone) {
-  int walk = ++*cutter->walks;
-  cone->inlined[0] = root;
-  cone->inlined_count = 1;
-  cone->loaded_count = 0;
-  for (int next = 0; next < cone->inlined_count && cone->inlined_count < LARGEST_CONE; next++)
-    for (int i = 0; i < cone->inlined[next]->operand_count; i++) {
-      const Node *operand = cone->inlined[next]->operands[i];
-      if (cutter->visited_in[operand->id] == walk || node_is_literal(operand))
+// Stops early at LARGEST_TREE.
+static void walk_tree(const Materialiser *materialiser, const Node *root, Tree *tree) {
+  int walk = ++*materialiser->walks;
+  tree->inlined[0] = root;
+  tree->inlined_count = 1;
+  tree->loaded_count = 0;
+  for (int next = 0; next < tree->inlined_count && tree->inlined_count < LARGEST_TREE; next++)
+    for (int i = 0; i < tree->inlined[next]->operand_count; i++) {
+      const Node *operand = tree->inlined[next]->operands[i];
+      if (materialiser->visited_in[operand->id] == walk || node_is_literal(operand))
         continue;
-      cutter->visited_in[operand->id] = walk;
-      if (cutter->schedule->boundaries.cut[operand->id])
-        cone->loaded[cone->loaded_count++] = operand;
+      materialiser->visited_in[operand->id] = walk;
+      if (materialiser->schedule->boundaries.materialised[operand->id])
+        tree->loaded[tree->loaded_count++] = operand;
       else
-        cone->inlined[cone->inlined_count++] = operand;
+        tree->inlined[tree->inlined_count++] = operand;
     }
 }
 
-static bool cone_is_too_large(const Cutter *cutter, const Node *root) {
-  Cone cone;
-  walk_cone(cutter, root, &cone);
+static bool tree_is_too_large(const Materialiser *materialiser, const Node *root) {
+  Tree tree;
+  walk_tree(materialiser, root, &tree);
   int large_inputs = 0;
-  for (int i = 0; i < cone.loaded_count; i++)
-    large_inputs += dim_equal(node_elements(cone.loaded[i]), node_elements(root));
-  return cone.inlined_count >= LARGEST_CONE || cone.loaded_count >= MOST_INPUTS || large_inputs >= MOST_LARGE_INPUTS;
+  for (int i = 0; i < tree.loaded_count; i++)
+    large_inputs += dim_equal(node_elements(tree.loaded[i]), node_elements(root));
+  return tree.inlined_count >= LARGEST_TREE || tree.loaded_count >= MOST_INPUTS || large_inputs >= MOST_LARGE_INPUTS;
 }
 
 // Whether the kernel that writes this state can also compute it. It must read no other state, and of its own only the
 // element that it writes; a shift within one block is safe too, behind a barrier.
-static bool can_update_in_place(const Cutter *cutter, const Port *output) {
-  Cone cone;
-  walk_cone(cutter, output->node, &cone);
+static bool can_update_in_place(const Materialiser *materialiser, const Port *output) {
+  Tree tree;
+  walk_tree(materialiser, output->node, &tree);
   bool reads_own = false, shifts = false, vectors_only = node_elements(output->node).factor <= LARGEST_SINGLE_BLOCK;
-  for (int i = 0; i < cone.loaded_count; i++) {
-    const Node *source = schedule_home(cutter->schedule, cone.loaded[i]);
-    if (source != output->overwrites && node_has_role(cutter->schedule->graph, source, ROLE_STATE))
+  for (int i = 0; i < tree.loaded_count; i++) {
+    const Node *source = schedule_holder(materialiser->schedule, tree.loaded[i]);
+    if (source != output->overwrites && node_has_role(materialiser->schedule->graph, source, ROLE_STATE))
       return false;
     reads_own |= source == output->overwrites;
   }
-  for (int i = 0; reads_own && i < cone.inlined_count; i++) {
-    const Node *node = cone.inlined[i];
+  for (int i = 0; reads_own && i < tree.inlined_count; i++) {
+    const Node *node = tree.inlined[i];
     bool moves = node_class(node) == CLASS_FOLD || node_class(node) == CLASS_BLOCKWISE ||
                  (node_class(node) == CLASS_VIEW && !node_is_reshape(node));
     if (moves && node->op != OP_SHIFT_IN)
@@ -80,31 +80,31 @@ static bool can_update_in_place(const Cutter *cutter, const Port *output) {
     shifts |= moves;
     vectors_only &= node->shape.rank <= 1;
   }
-  return cone.inlined_count < LARGEST_CONE && (!shifts || vectors_only);
+  return tree.inlined_count < LARGEST_TREE && (!shifts || vectors_only);
 }
 
-static void assign_phases(const Cutter *cutter) {
-  const Graph *graph = cutter->schedule->graph;
-  EACH (item, cutter->live) {
+static void assign_phases(const Materialiser *materialiser) {
+  const Graph *graph = materialiser->schedule->graph;
+  EACH (item, materialiser->live) {
     const Node *node = *item;
     bool backward = node->op == OP_SAVED || node_has_role(graph, node, ROLE_OUTPUT_GRADIENT) ||
                     node_has_role(graph, node, ROLE_ACCUMULATOR);
     for (int i = 0; i < node->operand_count; i++)
-      backward |= cutter->phases[node->operands[i]->id] == PHASE_BACKWARD;
-    cutter->phases[node->id] = backward ? PHASE_BACKWARD : PHASE_FORWARD;
+      backward |= materialiser->phases[node->operands[i]->id] == PHASE_BACKWARD;
+    materialiser->phases[node->id] = backward ? PHASE_BACKWARD : PHASE_FORWARD;
   }
   EACH (output, graph->outputs)
     if (output->role == ROLE_STATE) {
-      cutter->phases[output->node->id] = PHASE_UPDATE;
-      cutter->schedule->boundaries.cut[output->node->id] = false;
+      materialiser->phases[output->node->id] = PHASE_UPDATE;
+      materialiser->schedule->boundaries.materialised[output->node->id] = false;
     }
   // One state's copy may be a copy of another's; both then read the value below.
   EACH (output, graph->outputs)
-    if (output->role == ROLE_STATE && !can_update_in_place(cutter, output)) {
+    if (output->role == ROLE_STATE && !can_update_in_place(materialiser, output)) {
       const Node *value = output->node;
-      while (cutter->phases[value->id] == PHASE_UPDATE)
+      while (materialiser->phases[value->id] == PHASE_UPDATE)
         value = value->operands[0];
-      cutter->schedule->boundaries.cut[value->id] = true;
+      materialiser->schedule->boundaries.materialised[value->id] = true;
     }
 }
 
@@ -124,62 +124,62 @@ static Node *quantised_operand(const Node *node) {
   return found;
 }
 
-static void wall_off(Boundaries *boundaries, const Node *node) {
+static void pass_through_memory(Boundaries *boundaries, const Node *node) {
   if (node_class(node) != CLASS_LEAF && node->op != OP_SAVED && !node->blockwise && !dim_is(node_elements(node), 1))
-    boundaries->cut[node->id] = boundaries->walled[node->id] = true;
+    boundaries->materialised[node->id] = boundaries->reloaded[node->id] = true;
 }
 
 // With a fusion off, the value on its border goes through memory.
-static void wall_off_unfused(const Cutter *cutter, const Node *node) {
-  Boundaries *boundaries = &cutter->schedule->boundaries;
-  Fusions fusions = cutter->schedule->fusions;
-  if (!(fusions & FUSE_TRANSPOSE) && node->op == OP_TRANSPOSE && boundaries->cut[node->id])
-    wall_off(boundaries, node->operands[0]);
+static void separate_unfused(const Materialiser *materialiser, const Node *node) {
+  Boundaries *boundaries = &materialiser->schedule->boundaries;
+  Fusions fusions = materialiser->schedule->fusions;
+  if (!(fusions & FUSE_TRANSPOSE) && node->op == OP_TRANSPOSE && boundaries->materialised[node->id])
+    pass_through_memory(boundaries, node->operands[0]);
   bool quantises = node_is_fp8_cast(node) || (node->amax && !node->operands[0]->amax) || node->op == OP_BLOCK_AMAX;
   if (!(fusions & FUSE_PRODUCERS) && quantises) {
     const Node *produced = node->operands[0];
     while (quantised_operand(produced))
       produced = quantised_operand(produced);
-    wall_off(boundaries, produced);
+    pass_through_memory(boundaries, produced);
   }
 }
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
-static int64_t piece_width(const Cutter *cutter, const Node *node) {
+static int64_t piece_width(const Materialiser *materialiser, const Node *node) {
   Dim columns = shape_columns(&node->shape);
   bool joins = node->op == OP_CONCAT && node->attributes.axis == node->shape.rank - 1;
   int64_t width = columns.factor;
   for (int i = 0; i < node->operand_count && node_class(node) != CLASS_FOLD; i++) {
     const Node *operand = node->operands[i];
     Dim operand_columns = shape_columns(&operand->shape);
-    bool inlined = !cutter->schedule->boundaries.cut[operand->id];
+    bool inlined = !materialiser->schedule->boundaries.materialised[operand->id];
     if (joins || dim_equal(operand_columns, columns))
-      width = common_divisor(width, inlined ? cutter->piece_width[operand->id] : operand_columns.factor);
+      width = common_divisor(width, inlined ? materialiser->piece_width[operand->id] : operand_columns.factor);
   }
   return width;
 }
 
-static Domain domain_for(const Cutter *cutter, Node *node) {
-  Production production = production_of(&cutter->schedule->boundaries.storage, node);
+static Domain domain_for(const Materialiser *materialiser, Node *node) {
+  Production production = production_of(&materialiser->schedule->boundaries.storage, node);
   const Node *source = production.source;
-  Domain pieces = {production.domain.rows, dim_fixed(cutter->piece_width[source->id])};
-  bool inlined = source == node || !cutter->schedule->boundaries.cut[source->id];
+  Domain pieces = {production.domain.rows, dim_fixed(materialiser->piece_width[source->id])};
+  bool inlined = source == node || !materialiser->schedule->boundaries.materialised[source->id];
   bool splits = inlined && dim_equal(production.domain.columns, shape_columns(&source->shape)) &&
                 domain_pieces(pieces, production.domain.columns) &&
                 (production.kind != WRITE_BLOCK_SCALES || domain_follows_blocks(pieces, production.domain.columns, 0));
   return splits ? pieces : production.domain;
 }
 
-static Step *make_step(const Cutter *cutter, Node *node) {
-  Schedule *schedule = cutter->schedule;
+static Step *make_step(const Materialiser *materialiser, Node *node) {
+  Schedule *schedule = materialiser->schedule;
   Arena *arena = schedule->graph->arena;
   Step *step = NEW(arena, Step);
-  PUSH(arena, step->members, node);
-  step->phase = cutter->phases[node->id];
+  PUSH(arena, step->roots, node);
+  step->phase = materialiser->phases[node->id];
   step->is_gemm = node_class(node) == CLASS_MATRIX;
   if (!step->is_gemm) {
-    step->body = body_build(&schedule->boundaries, arena, step->members, domain_for(cutter, node));
+    step->body = body_build(&schedule->boundaries, arena, step->roots, domain_for(materialiser, node));
     assert(!step->body.refusal);
     step->reads = step->body.reads;
     return step;
@@ -187,71 +187,72 @@ static Step *make_step(const Cutter *cutter, Node *node) {
   step->gemm = gemm_describe(node);
   for (GemmRole role = 0; role < GEMM_OPERAND_COUNT; role++)
     if (step->gemm.operands[role].node)
-      PUSH(arena, step->reads, schedule_home(schedule, step->gemm.operands[role].node));
+      PUSH(arena, step->reads, schedule_holder(schedule, step->gemm.operands[role].node));
   return step;
 }
 
 // Users come first, since they decide what is needed. An empty value needs no step.
-static void make_needed_steps(const Cutter *cutter) {
-  Schedule *schedule = cutter->schedule;
-  bool *needed = NEW_ARRAY(cutter->arena, bool, schedule->graph->nodes.count);
+static void make_needed_steps(const Materialiser *materialiser) {
+  Schedule *schedule = materialiser->schedule;
+  bool *needed = NEW_ARRAY(materialiser->arena, bool, schedule->graph->nodes.count);
   EACH (output, schedule->graph->outputs)
-    needed[schedule_home(schedule, output->node)->id] = true;
-  for (int i = cutter->live.count - 1; i >= 0; i--) {
-    Node *node = cutter->live.items[i];
+    needed[schedule_holder(schedule, output->node)->id] = true;
+  for (int i = materialiser->live.count - 1; i >= 0; i--) {
+    Node *node = materialiser->live.items[i];
     bool wanted = needed[node->id] && node->op != OP_INPUT && !dim_is(node_elements(node), 0);
-    Step *step = schedule->owner[node->id] = wanted ? make_step(cutter, node) : NULL;
+    Step *step = schedule->producer[node->id] = wanted ? make_step(materialiser, node) : NULL;
     if (step)
       EACH (read, step->reads)
         needed[(*read)->id] = true;
   }
 }
 
-static void list_steps(const Cutter *cutter, Phase phase) {
-  Schedule *schedule = cutter->schedule;
-  EACH (node, cutter->live) {
-    Step *step = schedule->owner[(*node)->id];
+static void list_steps(const Materialiser *materialiser, Phase phase) {
+  Schedule *schedule = materialiser->schedule;
+  EACH (node, materialiser->live) {
+    Step *step = schedule->producer[(*node)->id];
     if (!step || step->phase != phase)
       continue;
     step->position = schedule->steps.count;
     PUSH(schedule->graph->arena, schedule->steps, step);
     EACH (read, step->reads) {
-      const Step *source = schedule->owner[(*read)->id];
+      const Step *source = schedule->producer[(*read)->id];
       if (source && source->phase == phase)
         step->depth = MAX(step->depth, source->depth + 1);
     }
   }
 }
 
-void cuts_make_steps(Schedule *schedule) {
+void materialise_values(Schedule *schedule) {
   Graph *graph = schedule->graph;
   Boundaries *boundaries = &schedule->boundaries;
   Arena scratch = arena_scratch(graph->arena);
   int count = graph->nodes.count;
-  Cutter cutter = {.schedule = schedule,
-                   .arena = &scratch,
-                   .live = graph_live_nodes(graph, &scratch),
-                   .visited_in = NEW_ARRAY(&scratch, int, count),
-                   .walks = NEW(&scratch, int),
-                   .phases = NEW_ARRAY(&scratch, Phase, count),
-                   .piece_width = NEW_ARRAY(&scratch, int64_t, count)};
-  EACH (node, cutter.live) {
-    boundaries->cut[(*node)->id] = is_always_stored(schedule, *node) || cone_is_too_large(&cutter, *node);
-    wall_off_unfused(&cutter, *node);
+  Materialiser materialiser = {.schedule = schedule,
+                               .arena = &scratch,
+                               .live = graph_live_nodes(graph, &scratch),
+                               .visited_in = NEW_ARRAY(&scratch, int, count),
+                               .walks = NEW(&scratch, int),
+                               .phases = NEW_ARRAY(&scratch, Phase, count),
+                               .piece_width = NEW_ARRAY(&scratch, int64_t, count)};
+  EACH (node, materialiser.live) {
+    boundaries->materialised[(*node)->id] =
+        is_always_stored(schedule, *node) || tree_is_too_large(&materialiser, *node);
+    separate_unfused(&materialiser, *node);
   }
-  assign_phases(&cutter);
-  EACH (node, cutter.live)
-    cutter.piece_width[(*node)->id] = piece_width(&cutter, *node);
+  assign_phases(&materialiser);
+  EACH (node, materialiser.live)
+    materialiser.piece_width[(*node)->id] = piece_width(&materialiser, *node);
   // The indexed path cuts values that steps built before it have inlined, so those are built again.
-  boundaries->may_cut = true;
+  boundaries->may_materialise = true;
   do {
-    boundaries->has_cut = false;
-    make_needed_steps(&cutter);
-  } while (boundaries->has_cut);
-  boundaries->may_cut = false;
+    boundaries->did_materialise = false;
+    make_needed_steps(&materialiser);
+  } while (boundaries->did_materialise);
+  boundaries->may_materialise = false;
   if (schedule->fusions & HOIST_CONSTANTS)
-    hoist_constant_steps(schedule, cutter.live);
+    hoist_constant_steps(schedule, materialiser.live);
   for (Phase phase = PHASE_PREPARE; phase <= PHASE_UPDATE; phase++)
-    list_steps(&cutter, phase);
+    list_steps(&materialiser, phase);
   arena_release(&scratch);
 }

@@ -85,20 +85,20 @@ static const char *refusal(const Merger *merger, const Merge *merge, const Body 
   return NULL;
 }
 
-static NodeList members_of_both(Arena *arena, const Merge *merge) {
-  NodeList members = {0};
-  EACH (member, merge->first->members)
-    PUSH(arena, members, *member);
-  EACH (member, merge->second->members)
-    PUSH(arena, members, *member);
-  return members;
+static NodeList roots_of_both(Arena *arena, const Merge *merge) {
+  NodeList roots = {0};
+  EACH (root, merge->first->roots)
+    PUSH(arena, roots, *root);
+  EACH (root, merge->second->roots)
+    PUSH(arena, roots, *root);
+  return roots;
 }
 
 // The bytes saved over `domain`, or 0 if the merge is refused or not worth it. A tiny kernel's whole launch is saved.
 static double saving_over(const Merger *merger, const Merge *merge, Domain domain) {
   Arena scratch = arena_scratch(merger->arena);
   const Body *first = &merge->first->body, *second = &merge->second->body;
-  Body body = body_build(&merger->schedule->boundaries, &scratch, members_of_both(&scratch, merge), domain);
+  Body body = body_build(&merger->schedule->boundaries, &scratch, roots_of_both(&scratch, merge), domain);
   double saving = 0;
   if (!refusal(merger, merge, &body))
     saving = merger->round == ROUND_LAUNCHES
@@ -122,7 +122,7 @@ static bool finds_path(const Merger *merger, const Merge *merge) {
     const Step *step = schedule->steps.items[position];
     merger->follows[position] = false;
     for (int i = 0; step && i < step->reads.count; i++) {
-      const Step *source = schedule->owner[step->reads.items[i]->id];
+      const Step *source = schedule->producer[step->reads.items[i]->id];
       if (source && source->position >= start)
         merger->follows[position] |= source == merge->first ? step != merge->second : merger->follows[source->position];
     }
@@ -134,7 +134,7 @@ static bool finds_path(const Merger *merger, const Merge *merge) {
 static bool is_ready_early(const Merger *merger, const Merge *merge) {
   bool ready = merge->second->position - merge->first->position > FAR_APART;
   EACH (read, merge->second->reads) {
-    const Step *source = merger->schedule->owner[(*read)->id];
+    const Step *source = merger->schedule->producer[(*read)->id];
     ready &= !source || source->position <= merge->first->position;
   }
   return ready;
@@ -179,13 +179,13 @@ static Step *commit(const Merger *merger, const Merge *merge) {
     schedule->steps.items[merge->second->position] = NULL;
   else
     reorder(merger, merge);
-  kept->members = members_of_both(schedule->graph->arena, merge);
-  kept->body = body_build(&schedule->boundaries, schedule->graph->arena, kept->members, merge->domain);
+  kept->roots = roots_of_both(schedule->graph->arena, merge);
+  kept->body = body_build(&schedule->boundaries, schedule->graph->arena, kept->roots, merge->domain);
   kept->reads = kept->body.reads;
   kept->depth = MAX(kept->depth, merge->second->depth);
   merge->second->merged_into = kept;
-  EACH (member, kept->members)
-    schedule->owner[(*member)->id] = kept;
+  EACH (root, kept->roots)
+    schedule->producer[(*root)->id] = kept;
   return kept;
 }
 
@@ -202,10 +202,10 @@ static void add_partner(Arena *arena, StepList *partners, const Step *step, Step
 static StepList tiny_partners_of(const Merger *merger, Arena *arena, const Step *step) {
   const Schedule *schedule = merger->schedule;
   StepList partners = {0};
-  EACH (member, step->members)
-    EACH (reader, merger->readers[(*member)->id])
+  EACH (root, step->roots)
+    EACH (reader, merger->readers[(*root)->id])
       for (int i = 0; (*reader)->is_gemm && i < (*reader)->reads.count; i++)
-        add_partner(arena, &partners, step, schedule->owner[(*reader)->reads.items[i]->id]);
+        add_partner(arena, &partners, step, schedule->producer[(*reader)->reads.items[i]->id]);
   for (int position = step->position + 1;
        step->phase == PHASE_UPDATE && position < schedule->steps.count && partners.count < MOST_PARTNERS; position++)
     add_partner(arena, &partners, step, schedule->steps.items[position]);
@@ -217,8 +217,8 @@ static StepList partners_of(const Merger *merger, Arena *arena, const Step *step
     return tiny_partners_of(merger, arena, step);
   StepList partners = {0};
   EACH (read, step->reads)
-    add_partner(arena, &partners, step, merger->schedule->owner[(*read)->id]);
-  const NodeList *touched[] = {&step->members, &step->reads};
+    add_partner(arena, &partners, step, merger->schedule->producer[(*read)->id]);
+  const NodeList *touched[] = {&step->roots, &step->reads};
   for (int list = 0; list < COUNT_OF(touched); list++)
     EACH (node, *touched[list]) {
       const StepList *readers = &merger->readers[(*node)->id];
@@ -231,7 +231,7 @@ static StepList partners_of(const Merger *merger, Arena *arena, const Step *step
 static bool uses_row_sum(const Merger *merger, const Step *user, const Step *producer) {
   EACH (term, user->body.terms)
     if ((*term)->kind == TERM_LOAD && (*term)->span == SPAN_ROW && (*term)->node->op == OP_SUM &&
-        merger->schedule->owner[(*term)->node->id] == producer)
+        merger->schedule->producer[(*term)->node->id] == producer)
       return true;
   return false;
 }
@@ -309,7 +309,7 @@ static Obstacle obstacle_between(const Merger *merger, const Merge *merge) {
     if (step->is_gemm)
       return (Obstacle){.reason = "a GEMM has to run between them"};
     EACH (read, step->reads) {
-      const Step *source = schedule->owner[(*read)->id];
+      const Step *source = schedule->producer[(*read)->id];
       obstacle.awaited = source == merge->first ? *read : obstacle.awaited;
       needed[source ? source->position : position] = true;
     }
@@ -321,7 +321,7 @@ Obstacle merge_obstacle(Schedule *schedule, Step *first, Step *second) {
   Arena scratch = arena_scratch(schedule->graph->arena);
   Merger merger = {ROUND_ANY, schedule, &scratch, .follows = NEW_ARRAY(&scratch, bool, schedule->steps.count)};
   Merge merge = {first, second, .domain = second->body.domain};
-  Body body = body_build(&schedule->boundaries, &scratch, members_of_both(&scratch, &merge), merge.domain);
+  Body body = body_build(&schedule->boundaries, &scratch, roots_of_both(&scratch, &merge), merge.domain);
   Obstacle obstacle = finds_path(&merger, &merge) ? obstacle_between(&merger, &merge)
                                                   : (Obstacle){refusal(&merger, &merge, &body), body.awaited};
   if (!obstacle.reason && !obstacle.awaited)

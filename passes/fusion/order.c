@@ -34,7 +34,7 @@ static void move_to(Schedule *schedule, Place *places) {
 
 // The step of the same phase that makes one of this step's operands, or NULL.
 static const Step *source_of(const Schedule *schedule, const Step *step, const Node *read) {
-  const Step *source = schedule->owner[read->id];
+  const Step *source = schedule->producer[read->id];
   return source && source->phase == step->phase ? source : NULL;
 }
 

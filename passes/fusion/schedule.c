@@ -7,10 +7,12 @@
 #include "passes/fusion/merge.h"
 #include "passes/fusion/order.h"
 
-Node *schedule_home(const Schedule *schedule, const Node *node) { return schedule->boundaries.storage.home[node->id]; }
+Node *schedule_holder(const Schedule *schedule, const Node *node) {
+  return schedule->boundaries.storage.holder[node->id];
+}
 
 static void rebuild(Schedule *schedule, Step *step) {
-  step->body = body_build(&schedule->boundaries, schedule->graph->arena, step->members, step->body.domain);
+  step->body = body_build(&schedule->boundaries, schedule->graph->arena, step->roots, step->body.domain);
   assert(!step->body.refusal);
   step->reads = step->body.reads;
 }
@@ -18,7 +20,7 @@ static void rebuild(Schedule *schedule, Step *step) {
 // How the kernel's traffic changes under the present cuts; infinite if it can no longer be built as well.
 static double traffic_change(Schedule *schedule, const Step *step) {
   Arena scratch = arena_scratch(schedule->graph->arena);
-  Body body = body_build(&schedule->boundaries, &scratch, step->members, step->body.domain);
+  Body body = body_build(&schedule->boundaries, &scratch, step->roots, step->body.domain);
   double change = __builtin_inf();
   if (!body.refusal && body_count_indexed(&body) <= body_count_indexed(&step->body))
     change = body_bytes_moved(&body) - body_bytes_moved(&step->body);
@@ -32,30 +34,30 @@ static void store_if_cheaper(Schedule *schedule, Node *node, StepList candidates
   EACH (step, candidates)
     if (body_computes(&(*step)->body, node))
       kernels.items[kernels.count++] = *step;
-  Step *owner = schedule->owner[node->id];
-  if (kernels.count < 2 || (owner && owner != kernels.items[0]))
+  Step *producer = schedule->producer[node->id];
+  if (kernels.count < 2 || (producer && producer != kernels.items[0]))
     return;
   Step *first = kernels.items[0];
   bool outlives_prepare = first->phase == PHASE_PREPARE && kernels.items[kernels.count - 1]->phase != PHASE_PREPARE;
-  if (first->body.gate || first->phase == PHASE_UPDATE || outlives_prepare)
+  if (first->body.guard || first->phase == PHASE_UPDATE || outlives_prepare)
     return;
-  if (!owner)
-    PUSH(schedule->graph->arena, first->members, node);
-  schedule->boundaries.cut[node->id] = true;
+  if (!producer)
+    PUSH(schedule->graph->arena, first->roots, node);
+  schedule->boundaries.materialised[node->id] = true;
   double change = 0;
   EACH (step, kernels)
     change += traffic_change(schedule, *step);
   if (change < 0) {
-    schedule->owner[node->id] = first;
+    schedule->producer[node->id] = first;
     EACH (step, kernels)
       rebuild(schedule, *step);
     return;
   }
-  schedule->boundaries.cut[node->id] = false;
-  first->members.count -= !owner;
+  schedule->boundaries.materialised[node->id] = false;
+  first->roots.count -= !producer;
 }
 
-// Users come first, so that the cut falls as late in a cone as it can.
+// Users come first, so that as much of a tree as possible is computed only once.
 static void store_shared_values(Schedule *schedule) {
   Arena scratch = arena_scratch(schedule->graph->arena);
   StepList *computed_in = NEW_ARRAY(&scratch, StepList, schedule->graph->nodes.count);
@@ -69,7 +71,7 @@ static void store_shared_values(Schedule *schedule) {
       }
   NodeList live = graph_live_nodes(schedule->graph, &scratch);
   for (int i = live.count - 1; i >= 0; i--)
-    if (!schedule->boundaries.cut[live.items[i]->id] && !dim_is(node_elements(live.items[i]), 1))
+    if (!schedule->boundaries.materialised[live.items[i]->id] && !dim_is(node_elements(live.items[i]), 1))
       store_if_cheaper(schedule, live.items[i], computed_in[live.items[i]->id]);
   arena_release(&scratch);
 }
@@ -80,7 +82,7 @@ static void drop_unread_values(Schedule *schedule) {
   for (int id = 0; id < graph->nodes.count; id++)
     unread[id] = true;
   EACH (output, graph->outputs)
-    unread[schedule_home(schedule, output->node)->id] = false;
+    unread[schedule_holder(schedule, output->node)->id] = false;
   for (int position = schedule->steps.count - 1; position >= 0; position--) {
     Step *step = schedule->steps.items[position];
     if (!step)
@@ -99,12 +101,12 @@ Schedule *schedule_build(Graph *graph, Fusions fusions) {
   Arena *arena = graph->arena;
   int count = graph->nodes.count;
   Schedule *schedule = NEW(arena, Schedule);
-  *schedule = (Schedule){.graph = graph, .fusions = fusions, .owner = NEW_ARRAY(arena, Step *, count)};
+  *schedule = (Schedule){.graph = graph, .fusions = fusions, .producer = NEW_ARRAY(arena, Step *, count)};
   schedule->boundaries = (Boundaries){.storage = storage_analyse(graph, arena),
-                                      .cut = NEW_ARRAY(arena, bool, count),
-                                      .walled = NEW_ARRAY(arena, bool, count),
+                                      .materialised = NEW_ARRAY(arena, bool, count),
+                                      .reloaded = NEW_ARRAY(arena, bool, count),
                                       .unread = NEW_ARRAY(arena, bool, count)};
-  cuts_make_steps(schedule);
+  materialise_values(schedule);
   merge_kernels(schedule);
   store_shared_values(schedule);
   drop_unread_values(schedule);
@@ -124,9 +126,9 @@ void schedule_print(Text *out, const Schedule *schedule) {
   const Graph *graph = schedule->graph;
   const char **comments = NEW_ARRAY(graph->arena, const char *, graph->nodes.count);
   EACH (step, schedule->steps)
-    EACH (member, (*step)->members)
-      if (!schedule->boundaries.unread[(*member)->id])
-        comments[(*member)->id] =
+    EACH (root, (*step)->roots)
+      if (!schedule->boundaries.unread[(*root)->id])
+        comments[(*root)->id] =
             arena_format(graph->arena, "stored by %s %d", (*step)->is_gemm ? "gemm" : "kernel", (*step)->position + 1);
   graph_print(out, graph, schedule_name_nodes(schedule), comments);
 }

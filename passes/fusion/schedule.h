@@ -1,6 +1,6 @@
 // The graph as an ordered list of GEMMs and kernels. It is a side table: fusion never changes a node.
 //
-// 1. Cut: decide where cones stop (cuts.c). Every value that must be stored gets a step of its own,
+// 1. Cut: decide where trees stop (cuts.c). Every value that must be stored gets a step of its own,
 //    and the steps that need only constants move to `prepare` (hoist.c).
 // 2. Merge kernels that read the same bytes (merge.c).
 // 3. Store a value that several kernels compute, where that moves fewer bytes; drop what nothing reads (here).
@@ -20,7 +20,7 @@ typedef struct Step {
   bool is_gemm;
   Gemm gemm;
   Body body;
-  NodeList members, reads;
+  NodeList roots, reads;
   int position;
   int depth;                // The most steps of its phase that lie between the inputs and this one.
   struct Step *merged_into; // Set once it is gone.
@@ -32,12 +32,12 @@ typedef struct {
   Graph *graph;
   Fusions fusions;
   Boundaries boundaries;
-  Step **owner; // By node id: the step that has it as a member.
+  Step **producer; // By node id: the step that has it as a root.
   StepList steps;
 } Schedule;
 
 Schedule *schedule_build(Graph *graph, Fusions fusions);
-Node *schedule_home(const Schedule *schedule, const Node *node);
+Node *schedule_holder(const Schedule *schedule, const Node *node);
 // Prints the IR with each stored value's step as a comment.
 void schedule_print(Text *out, const Schedule *schedule);
 // Unique names for the stored values, by node id.

@@ -1,11 +1,11 @@
 #include "passes/kernel/body.h"
 
-enum { DEEPEST_CONE = 1024 };
+enum { DEEPEST_TREE = 1024 };
 
 typedef struct {
   Boundaries *boundaries;
   Arena *arena;
-  NodeList members;
+  NodeList roots;
   Body body;
   bool needs_whole_rows;
   int depth;
@@ -53,14 +53,14 @@ static Term *add_term(Builder *builder, Term term) {
 
 // The stored value through which the indexed path reads `node`.
 static Node *indexed_source(Builder *builder, Node *node) {
-  bool *cut = builder->boundaries->cut;
-  while (node_is_reshape(node) && !cut[node->id])
+  bool *materialised = builder->boundaries->materialised;
+  while (node_is_reshape(node) && !materialised[node->id])
     node = node->operands[0];
   if (node->op == OP_SAVED)
-    node = builder->boundaries->storage.home[node->id];
-  if (builder->boundaries->may_cut && !cut[node->id])
-    cut[node->id] = builder->boundaries->has_cut = true;
-  if (!cut[node->id] || contains(builder->members, node))
+    node = builder->boundaries->storage.holder[node->id];
+  if (builder->boundaries->may_materialise && !materialised[node->id])
+    materialised[node->id] = builder->boundaries->did_materialise = true;
+  if (!materialised[node->id] || contains(builder->roots, node))
     refuse(builder, "one indexes into a value that is not stored yet");
   return node;
 }
@@ -127,7 +127,7 @@ static Term *elementwise(Builder *builder, Node *node, Access access) {
   return node_class(node) == CLASS_IDENTITY ? term.operands[0] : add_term(builder, term);
 }
 
-static Term *window(Builder *builder, Node *node, Access access, int64_t shift) {
+static Term *shifted_columns(Builder *builder, Node *node, Access access, int64_t shift) {
   return term_for(builder, node, (Access){access.span, shape_columns(&node->shape), access.offset + shift});
 }
 
@@ -138,9 +138,9 @@ static Term *view(Builder *builder, Node *node, Access access) {
   if (last_axis && walks_last_axis(access, node) && dim_is_fixed(access.width)) {
     int64_t first_width = shape_columns(&node->operands[0]->shape).factor;
     if (node->op == OP_SLICE || access.offset + builder->body.domain.columns.factor <= first_width)
-      return window(builder, node->operands[0], access, node->attributes.start.factor);
+      return shifted_columns(builder, node->operands[0], access, node->attributes.start.factor);
     if (access.offset >= first_width)
-      return window(builder, node->operands[1], access, -first_width);
+      return shifted_columns(builder, node->operands[1], access, -first_width);
   }
   return indexed_op(builder, node, access);
 }
@@ -196,8 +196,8 @@ static Term *finished_here(Builder *builder, Node *node, Access access, const Pr
 
 // A square tile of f32 values would not fit in shared memory.
 static bool transposes_f32(const Builder *builder) {
-  EACH (member, builder->members)
-    if ((*member)->op == OP_TRANSPOSE && (*member)->dtype == DTYPE_F32)
+  EACH (root, builder->roots)
+    if ((*root)->op == OP_TRANSPOSE && (*root)->dtype == DTYPE_F32)
       return true;
   return false;
 }
@@ -205,7 +205,7 @@ static bool transposes_f32(const Builder *builder) {
 static Term *blockwise(Builder *builder, Node *node, Access access) {
   bool in_tiles = node->op == OP_BLOCK_AMAX && access.span == SPAN_FULL && walks_last_axis(access, node) &&
                   domain_follows_blocks(builder->body.domain, access.width, access.offset);
-  if (!in_tiles || builder->body.gate || transposes_f32(builder))
+  if (!in_tiles || builder->body.guard || transposes_f32(builder))
     return indexed_op(builder, node, access);
   Term *operand = term_for(builder, node->operands[0], access);
   Span span = node->attributes.block[0] > 1 ? SPAN_COLUMN : SPAN_FULL; // A tile's rows are all in one block.
@@ -213,7 +213,7 @@ static Term *blockwise(Builder *builder, Node *node, Access access) {
 }
 
 static Term *compute(Builder *builder, Node *node, Access access) {
-  if (builder->boundaries->cut[node->id]) {
+  if (builder->boundaries->materialised[node->id]) {
     Production production = production_of(&builder->boundaries->storage, node);
     if (production.kind != WRITE_PLAIN)
       return finished_here(builder, node, access, &production);
@@ -225,10 +225,10 @@ static Term *compute(Builder *builder, Node *node, Access access) {
   return node_class(node) == CLASS_VIEW ? view(builder, node, access) : elementwise(builder, node, access);
 }
 
-// A gated kernel seldom runs, so it takes its own row statistics. Waiting for another kernel's would keep that kernel
-// from fusing with what comes after the gate.
+// A guarded kernel seldom runs, so it takes its own row statistics. Waiting for another kernel's would keep that kernel
+// from fusing with what comes after the guard.
 static bool folds_again(const Builder *builder, Node *node, Access access) {
-  if (!builder->body.gate || access.span != SPAN_ROW || builder->boundaries->walled[node->id])
+  if (!builder->body.guard || access.span != SPAN_ROW || builder->boundaries->reloaded[node->id])
     return false;
   Production production = production_of(&builder->boundaries->storage, node);
   return production.kind == WRITE_FOLDED && production.result == SPAN_ROW && domain_holds_rows(production.domain) &&
@@ -241,15 +241,15 @@ static Term *term_for(Builder *builder, Node *node, Access access) {
   if (dim_is(node_elements(node), 1))
     access = scalar_access;
   bool saved = node->op == OP_SAVED;
-  node = saved ? builder->boundaries->storage.home[node->id] : node;
-  bool loaded = !contains(builder->members, node) && // In prepare, a saved value can meet its maker.
-                (saved || (builder->boundaries->cut[node->id] && !folds_again(builder, node, access)));
-  if (!loaded && builder->boundaries->walled[node->id])
+  node = saved ? builder->boundaries->storage.holder[node->id] : node;
+  bool loaded = !contains(builder->roots, node) && // In prepare, a saved value can meet its maker.
+                (saved || (builder->boundaries->materialised[node->id] && !folds_again(builder, node, access)));
+  if (!loaded && builder->boundaries->reloaded[node->id])
     return refuse(builder, "fuse-producers is off");
   Term *term = find_term(builder, node, access, NULL);
   if (term)
     return term;
-  if (builder->depth++ > DEEPEST_CONE)
+  if (builder->depth++ > DEEPEST_TREE)
     return refuse(builder, "together they are too much work for one kernel");
   term = loaded ? load(builder, node, access) : compute(builder, node, access);
   builder->depth--;
@@ -279,10 +279,10 @@ static int place_plain(const Builder *builder, const Node *node, Access *access)
 static void add_writes(Builder *builder, Node *node) {
   Production production = production_of(&builder->boundaries->storage, node);
   Access access = production.result == SPAN_ROW ? row_access : scalar_access;
-  if (node_gate(node) && production.kind == WRITE_FOLDED) {
-    if (builder->members.count > 1)
+  if (node_guard(node) && production.kind == WRITE_FOLDED) {
+    if (builder->roots.count > 1)
       refuse(builder, "one of them seldom runs");
-    builder->body.gate = term_for(builder, node_gate(node), scalar_access);
+    builder->body.guard = term_for(builder, node_guard(node), scalar_access);
   }
   if (production.kind == WRITE_FOLDED && production.result != SPAN_COLUMN) {
     Write write = {WRITE_FOLDED, node, access, fold_operand(builder, node, &production)};
@@ -341,11 +341,11 @@ static Layout choose_layout(Builder *builder) {
   return flat ? LAYOUT_FLAT : LAYOUT_TILES;
 }
 
-Body body_build(Boundaries *boundaries, Arena *arena, NodeList members, Domain domain) {
-  Builder builder = {.boundaries = boundaries, .arena = arena, .members = members, .body.domain = domain};
-  EACH (member, members)
-    if (!boundaries->unread[(*member)->id] && !builder.body.refusal)
-      add_writes(&builder, *member);
+Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, Domain domain) {
+  Builder builder = {.boundaries = boundaries, .arena = arena, .roots = roots, .body.domain = domain};
+  EACH (root, roots)
+    if (!boundaries->unread[(*root)->id] && !builder.body.refusal)
+      add_writes(&builder, *root);
   if (builder.body.refusal)
     return builder.body;
   builder.body.layout = choose_layout(&builder);

@@ -1,10 +1,10 @@
-// What one kernel computes: its members' elementwise cones, laid over a domain, as a list of terms and writes.
+// What one kernel computes: its roots' elementwise trees, laid over a domain, as a list of terms and writes.
 #pragma once
 
 #include "passes/kernel/domain.h"
 
 // Element (r, c) of the domain is element r * width + offset + c of a value, less the parts that its span lacks.
-// Since this is a flat index, reshapes are free, and a last-axis slice or concat only moves the window.
+// Since this is a flat index, reshapes are free, and a last-axis slice or concat only moves the shifted_columns.
 typedef struct {
   Span span;
   Dim width;
@@ -47,27 +47,27 @@ typedef enum {
 } Layout;
 
 typedef struct {
-  const char *refusal; // Why these members cannot be one kernel, or NULL.
+  const char *refusal; // Why these roots cannot be one kernel, or NULL.
   const Node *awaited; // The value that one needs from another, if that is why.
   Domain domain;
   Layout layout;
   LIST(Term *) terms; // Operands first.
   LIST(Write) writes;
   NodeList reads;
-  const Term *gate; // If this is false, the kernel leaves at once. The terms before it are the ones that it needs.
+  const Term *guard; // If this is false, the kernel leaves at once. The terms before it are the ones that it needs.
 } Body;
 
-// Where cones stop. Each array is indexed by node id.
+// Where trees stop. Each array is indexed by node id.
 typedef struct {
   Storage storage;
-  bool *cut;    // Other kernels load this value instead of computing it again.
-  bool *walled; // Even its own kernel's other members must load it.
-  bool *unread; // A member that nothing outside its kernel needs, so it is not written.
-  bool may_cut; // Cut where the indexed path needs a stored operand, instead of refusing.
-  bool has_cut;
+  bool *materialised;   // Other kernels load this value instead of computing it again.
+  bool *reloaded;       // Even its own kernel's other roots must load it.
+  bool *unread;         // A root that nothing outside its kernel needs, so it is not written.
+  bool may_materialise; // Cut where the indexed path needs a stored operand, instead of refusing.
+  bool did_materialise;
 } Boundaries;
 
-Body body_build(Boundaries *boundaries, Arena *arena, NodeList members, Domain domain);
+Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, Domain domain);
 
 int body_count_terms(const Body *body, TermKind kind, Span span);
 int body_count_writes(const Body *body, WriteKind kind, Span span);
@@ -81,7 +81,7 @@ bool body_is_single_block(const Body *body);
 // Whether an earlier write is another piece of the same value.
 bool body_writes_before(const Body *body, const Write *write);
 bool body_computes(const Body *body, const Node *node);
-// What lies behind a gate counts for nothing: it seldom runs.
+// What lies behind a guard counts for nothing: it seldom runs.
 Dim term_bytes_read(const Body *body, const Term *term);
 Dim write_bytes(const Body *body, const Write *write);
 // Exact when every dimension is fixed; otherwise for a typical batch.

@@ -42,7 +42,7 @@ bool body_needs_square_tiles(const Body *body) {
     square |= term_spans_tile(*term);
   EACH (write, body->writes)
     square |= write->kind == WRITE_BLOCK_SCALES &&
-              (write->node->attributes.block[0] > 1 || block_scales_are_turned(write->node));
+              (write->node->attributes.block[0] > 1 || block_scales_are_transposed(write->node));
   return square;
 }
 
@@ -63,7 +63,7 @@ static Dim bytes_of(Dim elements, const Node *node) {
 }
 
 Dim term_bytes_read(const Body *body, const Term *term) {
-  if (!term->sources[0] || (body->gate && term->index > body->gate->index))
+  if (!term->sources[0] || (body->guard && term->index > body->guard->index))
     return dim_fixed(0);
   bool whole_source =
       term->kind == TERM_INDEXED_LOAD || (term->kind == TERM_INDEXED_OP && node_class(term->node) != CLASS_VIEW);

@@ -20,14 +20,14 @@ static Production total_of(Node *fold) {
   if (fold->amax && source->amax && !is_empty(source->operands[0]))
     source = source->operands[0];
   Domain domain = widest_matrix(source);
-  bool one_row = !node_gate(fold) && dim_is(domain.rows, 1) && domain_holds_rows(domain);
+  bool one_row = !node_guard(fold) && dim_is(domain.rows, 1) && domain_holds_rows(domain);
   return (Production){WRITE_FOLDED, one_row ? SPAN_ROW : SPAN_SCALAR, source, domain};
 }
 
 // Fails unless the reduced axes are all before, or all after, the kept ones.
 static bool fold_production(Node *fold, Production *production) {
   Node *source = fold->operands[0];
-  if (node_gate(fold) && !is_empty(source)) {
+  if (node_guard(fold) && !is_empty(source)) {
     *production = total_of(fold);
     return true;
   }
@@ -51,14 +51,14 @@ static bool fold_production(Node *fold, Production *production) {
 }
 
 bool fold_is_tiny(const Storage *storage, const Node *node) {
-  if (node_class(node) != CLASS_FOLD || node_gate(node) || !dim_is(node_elements(node), 1))
+  if (node_class(node) != CLASS_FOLD || node_guard(node) || !dim_is(node_elements(node), 1))
     return false;
   Dim count = node_elements(node->operands[0]);
-  return storage->home[node->operands[0]->id]->op == OP_INPUT && dim_is_fixed(count) &&
+  return storage->holder[node->operands[0]->id]->op == OP_INPUT && dim_is_fixed(count) &&
          count.factor <= LARGEST_TINY_FOLD;
 }
 
-bool block_scales_are_turned(const Node *scales) {
+bool block_scales_are_transposed(const Node *scales) {
   return scales->operands[0]->op == OP_TRANSPOSE && scales->shape.rank == 2;
 }
 
@@ -67,7 +67,7 @@ Production production_of(const Storage *storage, Node *node) {
   if (node_class(node) == CLASS_FOLD && !fold_is_tiny(storage, node) && fold_production(node, &production))
     return production;
   if (node->op == OP_BLOCK_SCALES) {
-    Node *source = block_scales_are_turned(node) ? node->operands[0]->operands[0] : node->operands[0];
+    Node *source = block_scales_are_transposed(node) ? node->operands[0]->operands[0] : node->operands[0];
     return (Production){WRITE_BLOCK_SCALES, SPAN_FULL, source, as_matrix(source)};
   }
   if (node->op == OP_TRANSPOSE && !node_is_reshape(node) && !is_empty(node) &&

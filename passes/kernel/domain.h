@@ -31,11 +31,11 @@ typedef struct {
 bool fold_is_tiny(const Storage *storage, const Node *node);
 Production production_of(const Storage *storage, Node *node);
 // Whether they are written from the transpose of their matrix.
-bool block_scales_are_turned(const Node *scales);
+bool block_scales_are_transposed(const Node *scales);
 bool domain_equal(Domain a, Domain b);
 bool domain_holds_rows(Domain domain);
 // How many windows of the domain's width make `width`, or 0 if a kernel cannot walk it that way.
 int domain_pieces(Domain domain, Dim width);
-// Whether tiles over a window of that width start and end where its blocks do.
+// Whether tiles over a shifted_columns of that width start and end where its blocks do.
 bool domain_follows_blocks(Domain domain, Dim width, int64_t offset);
 Dim domain_elements(Domain domain, Span span);

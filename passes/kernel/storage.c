@@ -36,10 +36,10 @@ Storage storage_analyse(const Graph *graph, Arena *arena) {
     }
   EACH (item, live) {
     Node *node = *item,
-         *shared = node_is_reshape(node) || node->op == OP_SAVED ? storage.home[node->operands[0]->id] : NULL;
+         *shared = node_is_reshape(node) || node->op == OP_SAVED ? storage.holder[node->operands[0]->id] : NULL;
     bool shares = shared && (node_keeps_rows(node) || (!is_padded(&storage, node) && !is_padded(&storage, shared)));
-    storage.home[node->id] = shares ? shared : node;
-    storage.kept[storage.home[node->id]->id] |= node->op == OP_SAVED;
+    storage.holder[node->id] = shares ? shared : node;
+    storage.saved[storage.holder[node->id]->id] |= node->op == OP_SAVED;
   }
   return storage;
 }
@@ -73,20 +73,20 @@ static Node *copy_gemm_operands(void *graph, Node *node) {
 // it cannot be an input.
 static bool can_be_written_to(const Storage *storage, int analysed, const Port *output) {
   const Node *node = output->node;
-  const Node *home = node->id < analysed ? storage->home[node->id] : NULL;
+  const Node *holder = node->id < analysed ? storage->holder[node->id] : NULL;
   if (output->role != ROLE_STATE)
-    return !home || !(home->op == OP_INPUT || is_padded(storage, home) || storage->kept[home->id]);
-  const Node *value = home ? NULL : node->operands[0];
-  return value && !(value->id < analysed && storage->home[value->id] && storage->home[value->id]->op == OP_INPUT);
+    return !holder || !(holder->op == OP_INPUT || is_padded(storage, holder) || storage->saved[holder->id]);
+  const Node *value = holder ? NULL : node->operands[0];
+  return value && !(value->id < analysed && storage->holder[value->id] && storage->holder[value->id]->op == OP_INPUT);
 }
 
 // Whether the output can have its node's buffer to itself.
 static bool claim(const Storage *storage, int analysed, Table *claimed, Arena *arena, const Port *output) {
   int id = output->node->id;
-  const Node *home = id < analysed && storage->home[id] ? storage->home[id] : output->node;
-  if (!can_be_written_to(storage, analysed, output) || table_find_bytes(claimed, &home->id, sizeof home->id))
+  const Node *holder = id < analysed && storage->holder[id] ? storage->holder[id] : output->node;
+  if (!can_be_written_to(storage, analysed, output) || table_find_bytes(claimed, &holder->id, sizeof holder->id))
     return false;
-  table_put_bytes(claimed, arena, &home->id, sizeof home->id, home);
+  table_put_bytes(claimed, arena, &holder->id, sizeof holder->id, holder);
   return true;
 }
 

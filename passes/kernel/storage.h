@@ -5,9 +5,9 @@
 
 // Each array is indexed by node id.
 typedef struct {
-  Node **home; // The node whose buffer holds this one: a reshape, or a `saved`, shares its operand's.
+  Node **holder; // The node whose buffer holds this one: a reshape, or a `saved`, shares its operand's.
   bool *pad_columns, *pad_rows;
-  bool *kept; // Backward reads it, so it lies among the saved values.
+  bool *saved; // Backward reads it, so it lies among the saved values.
 } Storage;
 
 Storage storage_analyse(const Graph *graph, Arena *arena);

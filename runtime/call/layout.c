@@ -84,10 +84,11 @@ static fp8c_status measure(const Program *program, const int64_t *dimensions, Re
     if (bytes > LARGEST_BUFFER || (total += bytes) > LARGEST_TOTAL)
       return runtime_fail(FP8C_BAD_ARGUMENT,
                           "these dimensions make a tensor of more than 2^48 bytes, or too many near it");
-    bool lodged = buffer->space == SPACE_WORKSPACE && buffer->tensor != NO_TENSOR &&
-                  bytes <= tensor_bytes(program->descriptor.tensors[buffer->tensor], dimensions);
-    bool gap = backend->checks_workspace && !lodged && buffer->space != SPACE_TENSOR && buffer->space != SPACE_READINGS;
-    regions[i] = (Region){.bytes = (size_t)bytes, .gap = gap ? FP8C_WORKSPACE_ALIGNMENT : 0, .lodged = lodged};
+    bool aliased = buffer->space == SPACE_WORKSPACE && buffer->tensor != NO_TENSOR &&
+                   bytes <= tensor_bytes(program->descriptor.tensors[buffer->tensor], dimensions);
+    bool gap =
+        backend->checks_workspace && !aliased && buffer->space != SPACE_TENSOR && buffer->space != SPACE_READINGS;
+    regions[i] = (Region){.bytes = (size_t)bytes, .gap = gap ? FP8C_WORKSPACE_ALIGNMENT : 0, .aliased = aliased};
   }
   return FP8C_OK;
 }
@@ -121,9 +122,9 @@ static void place_unshared(const Program *program, WorkspaceLayout *layout) {
 // Each buffer drops onto those before it that live at the same time. `tops` has the stack's height at each launch.
 static void stack_shared(const Program *program, WorkspaceLayout *layout, size_t *tops) {
   size_t floor = layout->workspace_bytes;
-  for (const int *index = program->stacking; *index != NO_BUFFER; index++) {
+  for (const int *index = program->offset_order; *index != NO_BUFFER; index++) {
     const Buffer *buffer = &program->buffers[*index];
-    if (layout->regions[*index].lodged)
+    if (layout->regions[*index].aliased)
       continue;
     size_t top = floor;
     for (int launch = buffer->first_launch; launch <= buffer->last_launch; launch++)
@@ -155,7 +156,7 @@ void *layout_address(const Program *program, const WorkspaceLayout *layout, cons
   if (buffer == NO_BUFFER)
     return NULL;
   const Buffer *planned = &program->buffers[buffer];
-  if (planned->space == SPACE_TENSOR || layout->regions[buffer].lodged)
+  if (planned->space == SPACE_TENSOR || layout->regions[buffer].aliased)
     return call->tensors[planned->tensor];
   if (planned->space == SPACE_READINGS)
     return call->readings + planned->tensor;
