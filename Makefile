@@ -21,8 +21,8 @@ LIBRARIES := -lcjson -lm -ldl -lpthread
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
 sources = $(wildcard $(foreach layer,$(1),$(layer)/*.c $(layer)/*/*.c))
-RUNTIME := $(call objects,$(call sources,runtime))
-COMPILER := $(call objects,$(filter-out frontend/main.c,$(call sources,ir passes codegen frontend))) \
+RUNTIME := $(call objects,$(call sources,runtime ir/tables))
+COMPILER := $(filter-out $(RUNTIME) %/main.o,$(call objects,$(call sources,ir passes codegen frontend))) \
   $(BUILD)/grammar.o $(BUILD)/lexer.o
 
 .PHONY: all setup example install uninstall clean
@@ -38,7 +38,7 @@ $(BUILD)/%.o: %.c
 	$(CC) $(PROJECT_FLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 	@sed -n 's|^EMBED(.*, "\(.*\)");|$@: \1|p' $< >> $(@:.o=.d)
 
-# The runtime is linked into every model.so, from an archive inside fp8c.
+# The runtime, with the tables that it reads, is linked into every model.so, from an archive inside fp8c.
 $(RUNTIME): PROJECT_FLAGS += -fPIC -fvisibility=hidden
 $(BUILD)/codegen/link/link.o: $(RUNTIME_ARCHIVE)
 $(RUNTIME_ARCHIVE): $(RUNTIME)

@@ -4,47 +4,64 @@
 
 #include "runtime/cuda/driver.h"
 
-enum { HOPPER = 90 };
+enum { DEFAULT_ARCHITECTURE = 90 };
+_Static_assert((int)TARGET_COUNT <= MAX_TARGETS, "a Program has room for a cubin for each target");
 
-static const int known_architectures[MAX_TARGETS] = {89, HOPPER, 100, 120};
+static const char *name_of(Arena *arena, int architecture) { return arena_format(arena, "sm_%d", architecture); }
 
-bool targets_parse(Context *context, const char *list, Targets *targets) {
-  *targets = (Targets){.cpu = text_equal(list, "cpu")};
-  bool wanted[MAX_TARGETS] = {0};
-  for (const char *next = list; !targets->cpu; next++) {
-    const char *name = arena_copy(context->arena, next, strcspn(next, ","));
+// The targets end up in the table's order, each once.
+static bool parse_list(Arena *arena, const char *list, Targets *targets) {
+  bool wanted[TARGET_COUNT] = {0};
+  for (const char *next = list;; next++) {
+    const char *name = arena_copy(arena, next, strcspn(next, ","));
     int i = 0;
-    while (i < MAX_TARGETS && !text_equal(name, arena_format(context->arena, "sm_%d", known_architectures[i])))
+    while (i < TARGET_COUNT && !text_equal(name, name_of(arena, known_targets[i].architecture)))
       i++;
-    if (i == MAX_TARGETS)
-      return fail_usage(context, "--target takes a list of sm_89, sm_90, sm_100 and sm_120, or cpu alone; not '%s'",
-                        list);
+    if (i == TARGET_COUNT)
+      return false;
     wanted[i] = true;
     if (!*(next += strlen(name)))
       break;
   }
-  for (int i = 0; i < MAX_TARGETS; i++)
+  for (int i = 0; i < TARGET_COUNT; i++)
     if (wanted[i])
-      targets->architectures[targets->count++] = known_architectures[i];
+      targets->architectures[targets->count++] = known_targets[i].architecture;
   return true;
 }
 
-Targets targets_default(void) {
-  Targets targets = {.count = 1, .architectures = {HOPPER}};
-  Driver driver;
-  if (!driver_open(&driver, 0))
-    for (int i = 0; i < MAX_TARGETS && known_architectures[i] <= driver.architecture; i++)
-      targets.architectures[0] = known_architectures[i];
-  return targets;
+bool targets_parse(Context *context, const char *text, Targets *targets) {
+  Arena *arena = context->arena;
+  bool plays = !strncmp(text, "cpu:", strlen("cpu:"));
+  *targets = (Targets){.cpu = plays || text_equal(text, "cpu")};
+  const char *list = plays ? text + strlen("cpu:") : targets->cpu ? name_of(arena, DEFAULT_ARCHITECTURE) : text;
+  return parse_list(arena, list, targets) ||
+         fail_usage(context, "--target takes a list of %s; or cpu alone; or cpu:LIST; not '%s'",
+                    targets_known_text(arena), text);
 }
 
-bool targets_have_scale_modes(const Targets *targets) {
-  return targets->cpu || (targets->count == 1 && targets->architectures[0] == HOPPER);
+Targets targets_default(void) {
+  Driver driver;
+  return (Targets){.count = 1,
+                   .architectures = {driver_open(&driver, 0) ? DEFAULT_ARCHITECTURE : driver.target.architecture}};
+}
+
+Capabilities targets_capabilities(const Targets *targets) {
+  Capabilities shared = ~0U;
+  for (int i = 0; i < targets->count; i++)
+    shared &= target_for(targets->architectures[i]).capabilities;
+  return shared;
 }
 
 const char *targets_text(Arena *arena, const Targets *targets) {
   Text text = text_new(arena);
   for (int i = 0; i < targets->count; i++)
-    text_join(&text, ",", arena_format(arena, "sm_%d", targets->architectures[i]));
+    text_join(&text, ",", name_of(arena, targets->architectures[i]));
   return targets->cpu ? "cpu" : text.data;
+}
+
+const char *targets_known_text(Arena *arena) {
+  Text text = text_new(arena);
+  for (int i = 0; i < TARGET_COUNT; i++)
+    text_join(&text, ", ", name_of(arena, known_targets[i].architecture));
+  return text.data;
 }

@@ -35,7 +35,8 @@ static bool is_off(const PassChoices *choices, Switch choice) {
 
 static bool apply_rules(Pipeline *pipeline, const Pass *pass) {
   const Module *rules = pass_parse_rules(pipeline, pass);
-  Fact facts[] = {{"target_has_scale_modes", pipeline->target_has_scale_modes},
+  Fact facts[] = {{"target_has_row_scales", pipeline->capabilities & ROW_SCALES},
+                  {"target_has_block_scales", pipeline->capabilities & BLOCK_SCALES},
                   {"forced", pipeline->choices->switches[pass - passes] == SWITCH_ON}};
   Remark on_firing = {pass->optional ? REMARK_APPLIED : REMARK_NOTE, .pass = pass->name};
   return rules && rewrite_graph(pipeline->graph, &(Rewriting){rules, facts, COUNT_OF(facts), .on_firing = on_firing});

@@ -1,6 +1,7 @@
 // The pass table and the driver that runs it.
 #pragma once
 
+#include "ir/tables/target.h"
 #include "passes/fusion/schedule.h"
 #include "passes/training/autodiff.h"
 #include "passes/training/split_backward.h"
@@ -31,7 +32,7 @@ typedef struct {
   const Module *library;
   Module users_rules;
   bool (*parse)(Context *context, const Source *source, Module *module); // Reads rule files.
-  bool target_has_scale_modes;
+  Capabilities capabilities;                                             // What all of the targets can do.
   // What the passes decide for later stages.
   Fusions fusions;
   bool reuse_buffers;

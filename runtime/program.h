@@ -49,7 +49,7 @@ typedef struct {
   MatrixPlan a, b, result, bias, addend;
   int scale_a, scale_b, scratch;
   Size rows, columns, inner;
-  int scales; // A ScaleMode.
+  int scales; // A ScaleFormatId.
   bool fast_accum;
 } GemmPlan;
 
@@ -73,7 +73,7 @@ typedef struct {
   const Product *reads, *writes; // Sums of bytes. Each ends with a factor of 0.
 } Launch;
 
-enum { MAX_TARGETS = 4, MAX_KERNEL_ARGUMENTS = 256 };
+enum { MAX_TARGETS = 8, MAX_KERNEL_ARGUMENTS = 256 };
 
 typedef struct {
   const char *name;
@@ -98,6 +98,7 @@ typedef struct {
   fp8c_descriptor descriptor; // First, so that it leads back to the program.
   const struct Backend *backend;
   int architectures[MAX_TARGETS]; // Of each kernel's cubins, such as 90; then zeros.
+  unsigned capabilities;          // What the plan counts on. The cpu target refuses the GEMMs that need more.
   int header_count, kernel_count, buffer_count, launch_count;
   const Header *headers;
   const Kernel *kernels;

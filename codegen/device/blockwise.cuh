@@ -2,10 +2,16 @@
 #pragma once
 
 #include "folds.cuh"
+#include "scale_format.h"
 
 namespace fp8c {
 
-constexpr int BLOCK = 128, THREADS_PER_SCALE = BLOCK / CHUNK;
+#define LAYOUT(id, rows, depth, order, padding, cublas)                                                                \
+  constexpr ScaleLayout LAYOUT_##id = {rows, depth, order, padding};
+#define PAIR(...)
+#include "scale_formats.def"
+
+constexpr int BLOCK = LAYOUT_1X128.depth, THREADS_PER_SCALE = BLOCK / CHUNK;
 
 // Lane by lane, with any sign. Pairs of bf16 need no unpacking.
 template <class A, class B> DEVICE auto further_from_zero(const A &a, const B &b) {
@@ -98,6 +104,7 @@ constexpr bool TRANSPOSED = true;
 // For [1, 128]: one line for each block along K, with a scale for each of the matrix's rows. Padding gets zeros.
 template <bool IsTransposed = false, class B, class V>
 DEVICE void store_1x128_scales(const B &block, int row, const V &scales, f32 *data, Index width, Index offset = 0) {
+  static_assert(LAYOUT_1X128.order == BY_DEPTH && LAYOUT_1X128.padding == PADDING);
   if constexpr (IsTransposed) {
     Vec<f32, CHUNK> inside;
     UNROLL
@@ -122,8 +129,10 @@ DEVICE void store_1x128_scales(const B &block, int row, const V &scales, f32 *da
 // For [128, 128]: the blocks in their own order, with each row of them padded to four.
 template <bool IsTransposed = false, class B, class V>
 DEVICE void store_128x128_scale(const B &block, int row, const V &scales, f32 *data, Index width, Index offset = 0) {
+  static_assert(LAYOUT_128X128.order == BY_ROWS);
+  constexpr int GROUP = LAYOUT_128X128.padding;
   Index down = block.row_block, across = (offset + block.left()) / BLOCK;
-  Index pitch = ((IsTransposed ? block.rows : width) + 4 * BLOCK - 1) / (4 * BLOCK) * 4;
+  Index pitch = ((IsTransposed ? block.rows : width) + GROUP * BLOCK - 1) / (GROUP * BLOCK) * GROUP;
   if (row == 0 && thread_index() == 0 && block.has_row(0) && block.has_lane(0))
     data[IsTransposed ? across * pitch + down : down * pitch + across].bits = as_bits(lane(scales, 0));
 }

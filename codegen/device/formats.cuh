@@ -35,14 +35,20 @@ template <class Bits, int Mantissa, int Bias, unsigned Largest, unsigned NotANum
   Bits bits;
 };
 
-using f32 = Format<unsigned, 23, 127, 0x7f7fffff, 0x7fffffff, true>;
-using f16 = Format<unsigned short, 10, 15, 0x7bff, 0x7fff, true>;
-using bf16 = Format<unsigned short, 7, 127, 0x7f7f, 0x7fff, true>;
-using e4m3 = Format<unsigned char, 3, 7, 0x7e, 0x7f, false>;
-using e5m2 = Format<unsigned char, 2, 15, 0x7b, 0x7f, true>;
-using e4m3fnuz = Format<unsigned char, 3, 8, 0x7f, 0x80, false>;
-using e5m2fnuz = Format<unsigned char, 2, 16, 0x7f, 0x80, false>;
-using boolean = Format<unsigned char, 0, 1, 1, 0x7f, false>; // Codes 0 and 1 mean 0 and 1.
+template <int BYTES> struct Unsigned;
+template <> struct Unsigned<1> { using Type = unsigned char; };
+template <> struct Unsigned<2> { using Type = unsigned short; };
+template <> struct Unsigned<4> { using Type = unsigned; };
+
+#define TYPE(id, name, in_the_ir, kind, bytes, mantissa, bias, largest, nan, inf, ...)                                 \
+  using name = Format<Unsigned<bytes>::Type, mantissa, bias, largest, nan, inf>;
+#include "types.def"
+
+// For the kernels that learn a type only when they run.
+enum TypeId {
+#define TYPE(id, ...) TYPE_##id,
+#include "types.def"
+};
 
 template <class T> DEVICE unsigned encode_in_software(float value, bool saturate) {
   constexpr int DROPPED = 23 - T::MANTISSA;

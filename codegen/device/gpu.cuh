@@ -2,10 +2,19 @@
 #pragma once
 
 #include "formats.cuh"
+#include "target.h"
 
 #define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
 
 namespace fp8c {
+
+// Those of the GPU that this kernel is compiled for.
+DEVICE constexpr Capabilities capabilities() {
+  Capabilities found = 0;
+#define TARGET(sm, capabilities) found = __CUDA_ARCH__ >= 10 * sm ? capabilities : found;
+#include "targets.def"
+  return found;
+}
 
 DEVICE int thread_index() { return threadIdx.x; }
 DEVICE unsigned block_index() { return blockIdx.x; }
@@ -32,12 +41,10 @@ template <class T, int COUNT, int NUMBER> DEVICE T *shared_array() {
 
 // Kernels are launched while the one before still runs, so each calls this before it touches memory.
 DEVICE void await_earlier_kernels() {
-#if __CUDA_ARCH__ == 900 // On later GPUs, cuBLAS 13.1 to 13.6 reads some scalars before it waits.
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+  if constexpr ((capabilities() & EARLY_DEPENDENTS) != 0)
+    asm volatile("griddepcontrol.launch_dependents;");
+  if constexpr ((capabilities() & DEPENDENT_LAUNCH) != 0)
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
 template <int WORDS> DEVICE void load_words(const void *address, unsigned *words) {

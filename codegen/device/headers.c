@@ -15,15 +15,34 @@ EMBED(blockwise_cuh, "codegen/device/blockwise.cuh");
 EMBED(probes_cuh, "codegen/device/probes.cuh");
 EMBED(support_cuh, "codegen/device/support.cuh");
 EMBED(ops_def, "ir/tables/ops.def");
+EMBED(types_def, "ir/tables/types.def");
+EMBED(targets_def, "ir/tables/targets.def");
+EMBED(target_h, "ir/tables/target.h");
+EMBED(scale_formats_def, "ir/tables/scale_formats.def");
+EMBED(scale_format_h, "ir/tables/scale_format.h");
 EMBED(gemm_call_h, "runtime/gemm_call.h");
 EMBED(host_thread_h, "runtime/cpu/host_thread.h");
 
 const Header device_headers[] = {
-    {"fp8c.cuh", fp8c_cuh},           {"formats.cuh", formats_cuh},     {"gpu.cuh", gpu_cuh},
-    {"host.cuh", host_cuh},           {"values.cuh", values_cuh},       {"block.cuh", block_cuh},
-    {"folds.cuh", folds_cuh},         {"transpose.cuh", transpose_cuh}, {"support.cuh", support_cuh},
-    {"blockwise.cuh", blockwise_cuh}, {"probes.cuh", probes_cuh},       {"ops.def", ops_def},
-    {"gemm_call.h", gemm_call_h},     {"host_thread.h", host_thread_h},
+    {"fp8c.cuh", fp8c_cuh},
+    {"formats.cuh", formats_cuh},
+    {"gpu.cuh", gpu_cuh},
+    {"host.cuh", host_cuh},
+    {"values.cuh", values_cuh},
+    {"block.cuh", block_cuh},
+    {"folds.cuh", folds_cuh},
+    {"transpose.cuh", transpose_cuh},
+    {"support.cuh", support_cuh},
+    {"blockwise.cuh", blockwise_cuh},
+    {"probes.cuh", probes_cuh},
+    {"ops.def", ops_def},
+    {"types.def", types_def},
+    {"targets.def", targets_def},
+    {"target.h", target_h},
+    {"scale_formats.def", scale_formats_def},
+    {"scale_format.h", scale_format_h},
+    {"gemm_call.h", gemm_call_h},
+    {"host_thread.h", host_thread_h},
 };
 
 const int device_header_count = COUNT_OF(device_headers);

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "ir/graph/dtype.h"
 #include "ir/graph/op.h"
+#include "ir/tables/dtype.h"
 
 enum { LONGEST_IDENTIFIER = 48 };
 

@@ -11,7 +11,7 @@
 
 enum { LONGEST_INLINED_EXPRESSION = 60 };
 
-const char *emit_type_name(DType dtype) { return dtype == DTYPE_BOOL ? "boolean" : dtypes[dtype].name; }
+const char *emit_type_name(DType dtype) { return dtypes[dtype].kernel_name; }
 
 const char *emit_fold_name(const Node *fold) {
   return fold->amax ? "AMAX" : fold->op == OP_SUM ? "SUM" : fold->op == OP_MAX ? "MAX" : "MIN";

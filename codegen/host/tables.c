@@ -8,8 +8,6 @@
 #define FORMAT(...) arena_format(out->arena, __VA_ARGS__)
 
 static const char *const entry_constants[] = {"FP8C_PREPARE", "FP8C_FORWARD", "FP8C_BACKWARD"};
-static const char *const type_constants[] = {"FP8C_F32",  "FP8C_F16",      "FP8C_BF16",    "FP8C_E4M3",
-                                             "FP8C_E5M2", "FP8C_E4M3FNUZ", "FP8C_E5M2FNUZ"};
 
 const char *kernel_source_file(Arena *arena, const PlannedKernel *kernel) {
   return arena_format(arena, "%s.cu", kernel->name);
@@ -46,7 +44,7 @@ static const char *tensor_text(const Text *out, const fp8c_tensor *tensor) {
   for (int axis = 0; axis < MAX(tensor->rank, 1); axis++)
     text_join(&shape, ", ", extent_text(out, tensor->shape[axis]));
   return FORMAT("&(const fp8c_tensor){sizeof(fp8c_tensor), \"%s\", %s, %s, 0x%x, %d, {%s}}", tensor->name,
-                roles[tensor->role], type_constants[tensor->type], tensor->entries, tensor->rank, shape.data);
+                roles[tensor->role], dtypes[tensor->type].constant, tensor->entries, tensor->rank, shape.data);
 }
 
 static void emit_interface(Text *out, const fp8c_descriptor *descriptor) {
@@ -126,7 +124,7 @@ static void emit_saved_terms(Text *out, const Plan *plan) {
 }
 
 static const char *matrix_text(const Text *out, const MatrixPlan *matrix) {
-  return FORMAT("{%d, %s, %s, %d}", matrix->buffer, type_constants[matrix->type], size_text(out, matrix->pitch),
+  return FORMAT("{%d, %s, %s, %d}", matrix->buffer, dtypes[matrix->type].constant, size_text(out, matrix->pitch),
                 matrix->transposed);
 }
 
@@ -190,10 +188,12 @@ static void emit_program(Text *out, const Plan *plan, const Targets *targets, co
       text_print(out, "    {\"%s\", %d},\n", tuning->gemm_key, tuning->candidate);
     text_print(out, "    {0}},\n");
   }
-  const int *sm = targets->architectures;
+  text_print(out, "  .architectures = {");
+  for (int i = 0; i < targets->count; i++)
+    text_print(out, "%s%d", i ? ", " : "", targets->architectures[i]);
+  text_print(out, "}, .capabilities = 0x%x,\n", targets_capabilities(targets));
   if (!targets->cpu)
-    text_print(out, "  .architectures = {%d, %d, %d, %d},\n  .header_count = %d, .headers = headers,\n", sm[0], sm[1],
-               sm[2], sm[3], device_header_count);
+    text_print(out, "  .header_count = %d, .headers = headers,\n", device_header_count);
   text_print(out,
              "  .kernel_count = %d, .kernels = kernels, .clear_kernel = %d, .gemm_kernel = %d,\n"
              "  .buffer_count = %d, .buffers = buffers, .offset_order = offset_order,\n"

@@ -2,7 +2,9 @@
 
 #include "ir/syntax/print.h"
 
-_Static_assert((int)DTYPE_E5M2FNUZ == FP8C_E5M2FNUZ && (int)DTYPE_BF16 == FP8C_BF16, "DType is numbered as fp8c_type");
+enum { FP8C_BOOL = DTYPE_BOOL }; // The one type that the C interface lacks.
+#define TYPE(id, ...) _Static_assert((int)DTYPE_##id == FP8C_##id, "types.def is numbered as fp8c_type is");
+#include "ir/tables/types.def"
 
 _Static_assert((int)ROLE_STATE == FP8C_STATE && (int)ROLE_INPUT_GRADIENT == FP8C_INPUT_GRADIENT,
                "Role is numbered as fp8c_role");

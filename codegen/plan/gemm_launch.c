@@ -1,9 +1,6 @@
 #include "codegen/plan/planner.h"
 #include "runtime/cuda/blas.h"
 
-_Static_assert((int)GEMM_ROW_SCALES == SCALES_ROWS && (int)GEMM_LINES_BY_TILES == SCALES_LINES_BY_TILES,
-               "GemmScales is numbered as ScaleMode");
-
 static int buffer_of(Planner *planner, const Node *node) {
   return node ? planner_buffer(planner, schedule_holder(planner->schedule, node), BUFFER_VALUE) : NO_BUFFER;
 }
@@ -44,7 +41,7 @@ static int add_scratch(const Planner *planner) {
 }
 
 static const char *describe(const Planner *planner, const Gemm *gemm) {
-  static const char *const scales[] = {"scalar", "row", "1x128 by 1x128", "1x128 by 128x128"};
+
   const Graph *graph = planner->plan->graph;
   const Node *result = gemm->result;
   Shape sizes = {3, {gemm->rows, gemm->columns, gemm->inner}};
@@ -53,7 +50,7 @@ static const char *describe(const Planner *planner, const Gemm *gemm) {
              dtypes[result->operands[GEMM_B]->dtype].name, dtypes[result->dtype].name,
              shape_text(planner->arena, &sizes, &graph->open));
   if (result->op == OP_SCALED_MATMUL)
-    text_print(&text, ", %s scales, %s accumulation%s", scales[gemm->scales],
+    text_print(&text, ", %s scales, %s accumulation%s", scale_formats[gemm->scales].name,
                result->attributes.fast_accum ? "fast" : "slow",
                gemm->pad_result || gemm->pad_result_rows || gemm->operands[GEMM_A].pad_columns ? ", padded" : "");
   text_print(&text, "%s%s", node_bias(result) ? ", bias" : "", node_addend(result) ? ", addend" : "");

@@ -20,17 +20,15 @@ void traffic_add(Arena *arena, Traffic *traffic, Dim bytes) {
     PUSH(arena, *traffic, (Product){size_of_dim(bytes), size_of_dim(dim_fixed(1))});
 }
 
-// As device/blockwise.cuh writes them.
-static void lay_out_block_scales(const Node *scales, Buffer *layout) {
-  Dim outer = shape_rows(&scales->shape), inner = shape_columns(&scales->shape);
-  bool tiles = scales->attributes.block[0] > 1;
-  layout->rows = size_of_dim(tiles ? outer : inner);
-  layout->rows.divisor = BLOCK_SIZE;
-  layout->pitch = size_padded(tiles ? inner : outer, true);
-  if (tiles) {
-    layout->pitch.divisor = (int64_t)TILE_SCALE_ALIGNMENT * BLOCK_SIZE;
-    layout->pitch.multiple = TILE_SCALE_ALIGNMENT;
-  }
+static void lay_out_block_scales(const Node *scales, Buffer *buffer) {
+  const ScaleLayout *layout = gemm_scale_layout(scales);
+  Size by_rows = size_of_dim(shape_rows(&scales->shape)), by_depth = size_of_dim(shape_columns(&scales->shape));
+  by_rows.divisor = layout->rows;
+  by_depth.divisor = layout->depth;
+  buffer->rows = layout->order == BY_ROWS ? by_rows : by_depth;
+  buffer->pitch = layout->order == BY_ROWS ? by_depth : by_rows;
+  buffer->pitch.divisor *= layout->padding;
+  buffer->pitch.multiple = layout->padding;
 }
 
 int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {

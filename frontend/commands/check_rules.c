@@ -27,7 +27,12 @@ static int draw(const Trial *trial, int choices) { return (int)(nrand48(trial->s
 #define ONE_OF(trial, Type, ...) ((Type[]){__VA_ARGS__})[draw(trial, COUNT_OF(((Type[]){__VA_ARGS__})))]
 
 static DType draw_type(const Trial *trial) {
-  return draw(trial, 2) ? (DType)draw(trial, DTYPE_E4M3) : (DType)draw(trial, DTYPE_BOOL);
+  bool only_wide = draw(trial, 2);
+  DType dtype;
+  do
+    dtype = (DType)draw(trial, DTYPE_COUNT);
+  while (!dtype_is_wide(dtype) && (only_wide || !dtype_is_fp8(dtype)));
+  return dtype;
 }
 
 static Shape draw_shape(const Trial *trial) {

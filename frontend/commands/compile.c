@@ -69,7 +69,7 @@ static void note_missing_block_modes(const Pipeline *pipeline) {
   bool has_blocks = false;
   EACH (node, pipeline->graph->nodes)
     has_blocks |= (*node)->op == OP_BLOCK_SCALES;
-  if (has_blocks && !pipeline->target_has_scale_modes)
+  if (has_blocks && !(pipeline->capabilities & BLOCK_SCALES))
     fputs(
         "fp8c: note: cuBLASLt has block scales only for sm_90 alone, so these GEMMs run on widened operands, which is "
         "slower than bf16\n",
@@ -95,7 +95,7 @@ static bool make_plan(Job *job) {
   Pipeline pipeline;
   if (!load_pipeline(context, job->options, &pipeline))
     return false;
-  pipeline.target_has_scale_modes = targets_have_scale_modes(&job->targets);
+  pipeline.capabilities = targets_capabilities(&job->targets);
   if (job->options->remarks || job->options->report)
     pipeline.graph->remarks = NEW(context->arena, Remarks);
   job->dumps = text_new(context->arena);

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "ir/graph/dtype.h"
 #include "ir/graph/shape.h"
+#include "ir/tables/dtype.h"
 
 enum { LENGTH_BYTES = 8, WIDEST_ELEMENT = 8, LARGEST_HEADER = 100 * 1000 * 1000 };
 

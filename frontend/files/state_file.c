@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "ir/graph/dtype.h"
+#include "ir/tables/dtype.h"
 
 #define VERSION_KEY "fp8c.state_version"
 #define MODEL_KEY "fp8c.model"

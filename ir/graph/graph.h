@@ -4,9 +4,9 @@
 
 #include "ir/base/diagnostic.h"
 #include "ir/base/table.h"
-#include "ir/graph/dtype.h"
 #include "ir/graph/op.h"
 #include "ir/graph/shape.h"
+#include "ir/tables/codec.h"
 
 enum { MAX_OPERANDS = 6, BLOCK_SIZE = 128, MAX_NODES = 4 * 1000 * 1000 };
 

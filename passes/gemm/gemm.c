@@ -10,6 +10,19 @@ static Node *scale_unless_one(Node *scale) {
   return scale->op == OP_LITERAL && scale->attributes.literal == 1 ? NULL : scale;
 }
 
+const ScaleLayout *gemm_scale_layout(const Node *scale) {
+  const Node *blocks = node_block_scales(scale);
+  return blocks ? scale_layout_find(blocks->attributes.block[0], blocks->attributes.block[1])
+                : &scale_layouts[scale->shape.rank ? PER_ROW_SCALES : PER_TENSOR_SCALES];
+}
+
+// A scalar beside row scales counts as row scales: `lower` repeats it, unless its operand has only one row.
+static ScaleFormatId scale_format_of(const Node *node) {
+  const ScaleLayout *a = gemm_scale_layout(node->operands[GEMM_SCALE_A]),
+                    *b = gemm_scale_layout(node->operands[GEMM_SCALE_B]);
+  return scale_format_find(a->rows ? a : b, b->rows ? b : a);
+}
+
 Gemm gemm_describe(Node *node) {
   Node *const *operands = node->operands;
   Gemm gemm = {.result = node,
@@ -23,11 +36,8 @@ Gemm gemm_describe(Node *node) {
     gemm.operands[GEMM_B] = wide_operand(operands[GEMM_B], true);
     return gemm;
   }
-  const Node *blocks = node_block_scales(operands[GEMM_SCALE_B]);
-  bool has_rows = operands[GEMM_SCALE_A]->shape.rank || operands[GEMM_SCALE_B]->shape.rank;
-  gemm.scales = !blocks                            ? (has_rows ? GEMM_ROW_SCALES : GEMM_SCALARS)
-                : blocks->attributes.block[0] == 1 ? GEMM_LINES_BY_LINES
-                                                   : GEMM_LINES_BY_TILES;
+  gemm.scales = scale_format_of(node);
+  bool blocks = scale_formats[gemm.scales].a->depth;
   // FP8 GEMMs need every row, of operands and result, to be a multiple of 16 bytes; with block scales, whole rows too.
   bool pad_inner = gemm.inner.factor % GEMM_ALIGNMENT;
   gemm.pad_result = gemm.columns.factor * (blocks ? 1 : dtypes[node->dtype].bytes) % GEMM_ALIGNMENT;
@@ -37,7 +47,7 @@ Gemm gemm_describe(Node *node) {
   gemm.operands[GEMM_B] =
       (GemmOperand){.node = operands[GEMM_B], .pad_columns = pad_inner, .pad_rows = gemm.pad_result};
   for (GemmRole role = GEMM_SCALE_A; role <= GEMM_SCALE_B; role++)
-    gemm.operands[role].node = has_rows ? operands[role] : scale_unless_one(operands[role]);
-  gemm.operands[GEMM_SCALE_B].pad_rows = gemm.scales == GEMM_ROW_SCALES && gemm.pad_result;
+    gemm.operands[role].node = gemm.scales == SCALES_SCALAR ? scale_unless_one(operands[role]) : operands[role];
+  gemm.operands[GEMM_SCALE_B].pad_rows = gemm.scales == SCALES_ROWS && gemm.pad_result;
   return gemm;
 }

@@ -2,13 +2,11 @@
 #pragma once
 
 #include "ir/graph/graph.h"
+#include "ir/tables/scale_format.h"
 
 enum { GEMM_ALIGNMENT = 16 };
 
 typedef enum { GEMM_A, GEMM_B, GEMM_SCALE_A, GEMM_SCALE_B, GEMM_BIAS, GEMM_ADDEND, GEMM_OPERAND_COUNT } GemmRole;
-
-// Numbered as the runtime's ScaleMode.
-typedef enum { GEMM_SCALARS, GEMM_ROW_SCALES, GEMM_LINES_BY_LINES, GEMM_LINES_BY_TILES } GemmScales;
 
 typedef struct {
   Node *node;      // NULL if absent, as a scale of 1 is.
@@ -21,7 +19,9 @@ typedef struct {
   GemmOperand operands[GEMM_OPERAND_COUNT];
   Dim rows, columns, inner;
   bool pad_result, pad_result_rows;
-  GemmScales scales;
+  ScaleFormatId scales;
 } Gemm;
 
 Gemm gemm_describe(Node *node);
+// How a scale operand of a scaled_matmul is laid out.
+const ScaleLayout *gemm_scale_layout(const Node *scale);

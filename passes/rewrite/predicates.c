@@ -72,8 +72,7 @@ static Value is_power_of_two(const Site *site, const Value *arguments) {
 
 static Value tensor_cores_take(const Site *site, const Value *arguments) {
   TENSORS(pair, 2);
-  DType a = pair[0]->dtype, b = pair[1]->dtype;
-  return value_bool((a == DTYPE_E4M3 && (b == DTYPE_E4M3 || b == DTYPE_E5M2)) || (a == DTYPE_E5M2 && b == DTYPE_E4M3));
+  return value_bool(dtypes_multiply_in_fp8(pair[0]->dtype, pair[1]->dtype));
 }
 
 // A result of few tiles leaves most of the GPU idle unless K is split. An open K is a token count, and likely long.

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "ir/tables/dtype.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
 
@@ -36,10 +37,8 @@ int64_t product_evaluate(Product sizes, const int64_t *dimensions) {
   return product(size_evaluate(sizes.a, dimensions), size_evaluate(sizes.b, dimensions));
 }
 
-int64_t type_bytes(fp8c_type type) { return type == FP8C_F32 ? 4 : type <= FP8C_BF16 ? 2 : 1; }
-
 int64_t tensor_bytes(const fp8c_tensor *tensor, const int64_t *dimensions) {
-  int64_t bytes = type_bytes(tensor->type);
+  int64_t bytes = dtypes[tensor->type].bytes;
   for (int axis = 0; axis < tensor->rank; axis++)
     bytes = product(bytes, extent_evaluate(tensor->shape[axis], dimensions));
   return bytes;

@@ -7,7 +7,7 @@
 int64_t extent_evaluate(fp8c_extent extent, const int64_t *dimensions);
 int64_t size_evaluate(Size size, const int64_t *dimensions);
 int64_t product_evaluate(Product sizes, const int64_t *dimensions);
-int64_t type_bytes(fp8c_type type);
+
 int64_t tensor_bytes(const fp8c_tensor *tensor, const int64_t *dimensions);
 int64_t buffer_bytes(const Buffer *buffer, const int64_t *dimensions);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/tables/scale_format.h"
 #include "runtime/backend.h"
 #include "runtime/call/address_set.h"
 #include "runtime/call/arguments.h"
@@ -141,18 +142,32 @@ static GemmMatrix matrix_of(const Run *run, const MatrixPlan *plan) {
   return (GemmMatrix){address_of(run, plan->buffer), size_of(run, plan->pitch), (int)plan->type, plan->transposed};
 }
 
+static int64_t blocks_in(int64_t size, int block) { return block ? (size + block - 1) / block : 1; }
+
+static GemmScales scales_of(const void *data, const ScaleLayout *layout, int64_t rows, int64_t inner) {
+  int64_t line = layout->order == BY_ROWS ? blocks_in(inner, layout->depth) : blocks_in(rows, layout->rows);
+  int64_t pitch = blocks_in(line, layout->padding) * layout->padding;
+  if (!layout->rows)
+    return (GemmScales){data, .rows = 1};
+  return layout->order == BY_ROWS ? (GemmScales){data, layout->rows, pitch, 1}
+                                  : (GemmScales){data, layout->rows, 1, pitch};
+}
+
 static GemmCall gemm_call(const Run *run, const GemmPlan *plan) {
+  const ScaleFormat *format = &scale_formats[plan->scales];
+  int64_t rows = size_of(run, plan->rows), columns = size_of(run, plan->columns), inner = size_of(run, plan->inner);
   return (GemmCall){.a = matrix_of(run, &plan->a),
                     .b = matrix_of(run, &plan->b),
                     .result = matrix_of(run, &plan->result),
                     .bias = matrix_of(run, &plan->bias),
                     .addend = matrix_of(run, &plan->addend),
-                    .scale_a = address_of(run, plan->scale_a),
-                    .scale_b = address_of(run, plan->scale_b),
-                    .rows = size_of(run, plan->rows),
-                    .columns = size_of(run, plan->columns),
-                    .inner = size_of(run, plan->inner),
+                    .scale_a = scales_of(address_of(run, plan->scale_a), format->a, rows, inner),
+                    .scale_b = scales_of(address_of(run, plan->scale_b), format->b, columns, inner),
+                    .rows = rows,
+                    .columns = columns,
+                    .inner = inner,
                     .scales = plan->scales,
+                    .scale_depth = format->a->depth,
                     .fast_accum = plan->fast_accum};
 }
 

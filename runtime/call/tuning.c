@@ -3,12 +3,15 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ir/tables/dtype.h"
+#include "ir/tables/scale_format.h"
+
 const char *tuning_key(const GemmCall *gemm, const char *provider, char key[GEMM_KEY_BYTES]) {
-  static const char *const types[] = {"f32", "f16", "bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"};
-  static const char *const scales[] = {"", ", row scales", ", 1x128 by 1x128 scales", ", 1x128 by 128x128 scales"};
-  snprintf(key, GEMM_KEY_BYTES, "%s%s x %s%s -> %s, mnk %lld %lld %lld%s%s%s%s, on %s", types[gemm->a.type],
-           gemm->a.transposed ? "^T" : "", types[gemm->b.type], gemm->b.transposed ? "^T" : "",
-           types[gemm->result.type], gemm->rows, gemm->columns, gemm->inner, scales[gemm->scales],
+  bool names_scales = gemm->scales != SCALES_SCALAR;
+  snprintf(key, GEMM_KEY_BYTES, "%s%s x %s%s -> %s, mnk %lld %lld %lld%s%s%s%s%s%s, on %s", dtypes[gemm->a.type].name,
+           gemm->a.transposed ? "^T" : "", dtypes[gemm->b.type].name, gemm->b.transposed ? "^T" : "",
+           dtypes[gemm->result.type].name, gemm->rows, gemm->columns, gemm->inner, names_scales ? ", " : "",
+           names_scales ? scale_formats[gemm->scales].name : "", names_scales ? " scales" : "",
            gemm->fast_accum ? ", fast" : "", gemm->bias.data ? ", bias" : "", gemm->addend.data ? ", addend" : "",
            provider);
   return key;

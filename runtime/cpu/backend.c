@@ -47,7 +47,7 @@ static fp8c_status host_launch(void *state, int kernel, unsigned blocks, void **
 // The plain kernel stands in for cuBLASLt as well. For a large GEMM it only finishes sums that were made faster.
 static fp8c_status host_gemm(void *state, const GemmCall *call, void *workspace, void *stream, bool *refused) {
   (void)workspace;
-  if ((*refused = !cublas_would_take(call)))
+  if ((*refused = !cublas_would_take(call, ((Host *)state)->program->capabilities)))
     return FP8C_OK;
   GemmCall rest = *call;
   float *sums =

@@ -1,38 +1,26 @@
 #include "runtime/cpu/gemm.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-#include "runtime/call/layout.h"
+#include "ir/tables/codec.h"
+#include "ir/tables/scale_format.h"
 
 enum { PANEL = 32, CODES = 1 << 16 };
 
-bool cublas_would_take(const GemmCall *call) {
-  if (call->a.type < FP8C_E4M3)
+bool cublas_would_take(const GemmCall *call, Capabilities capabilities) {
+  if (dtype_is_wide((DType)call->a.type))
     return call->a.type == call->b.type && (call->result.type == call->a.type || call->result.type == FP8C_F32);
-  long long result_bytes = type_bytes(call->result.type);
+  long long result_bytes = dtypes[call->result.type].bytes;
   long long sizes =
       call->inner | call->a.pitch | call->b.pitch | call->columns * result_bytes | call->result.pitch * result_bytes;
   uintptr_t addresses = (uintptr_t)call->a.data | (uintptr_t)call->b.data | (uintptr_t)call->result.data |
-                        (uintptr_t)call->scale_a | (uintptr_t)call->scale_b;
-  bool types = call->a.type == FP8C_E4M3 ? call->b.type == FP8C_E4M3 || call->b.type == FP8C_E5M2
-                                         : call->a.type == FP8C_E5M2 && call->b.type == FP8C_E4M3;
+                        (uintptr_t)call->scale_a.data | (uintptr_t)call->scale_b.data;
+  bool supported = dtypes_multiply_in_fp8((DType)call->a.type, (DType)call->b.type) &&
+                   !(scale_formats[call->scales].needs & ~capabilities);
   bool epilogue = !(call->bias.data && call->result.type == FP8C_F32) && call->addend.pitch * result_bytes % 16 == 0;
-  return types && epilogue && sizes % 16 == 0 && addresses % 16 == 0 && !call->a.transposed && !call->b.transposed &&
-         (call->scales == SCALES_SCALAR || (call->scale_a && call->scale_b)) &&
-         (call->scales <= SCALES_ROWS || (!call->fast_accum && (call->rows | call->columns) % 4 == 0));
-}
-
-// Of a type narrower than f32.
-static float decode(int type, unsigned code) {
-  static const int bits[] = {[FP8C_F16] = 16, [FP8C_BF16] = 16, [FP8C_E4M3] = 8, [FP8C_E5M2] = 8};
-  static const int mantissas[] = {[FP8C_F16] = 10, [FP8C_BF16] = 7, [FP8C_E4M3] = 3, [FP8C_E5M2] = 2};
-  unsigned sign = 1U << (bits[type] - 1), one = 1U << mantissas[type], top = sign / one - 1;
-  unsigned exponent = code % sign / one, fraction = code % one;
-  bool special = exponent == top && (type != FP8C_E4M3 || fraction == one - 1);
-  int power = (int)(exponent ? exponent : 1) - (int)(top / 2) - mantissas[type];
-  float value = special ? (fraction ? NAN : INFINITY) : ldexpf((float)(exponent ? one + fraction : fraction), power);
-  return code & sign ? -value : value;
+  return supported && epilogue && sizes % 16 == 0 && addresses % 16 == 0 && !call->a.transposed &&
+         !call->b.transposed && (call->scales == SCALES_SCALAR || (call->scale_a.data && call->scale_b.data)) &&
+         (!call->scale_depth || (!call->fast_accum && (call->rows | call->columns) % 4 == 0));
 }
 
 // Writes `count` of the matrix's rows from `first` on, as floats `stride` apart along k and `step` apart across rows.
@@ -41,15 +29,15 @@ static void widen(const GemmMatrix *matrix, const float *values, long long first
   for (long long row = 0; row < count; row++)
     for (long long k = 0; k < inner; k++) {
       long long at = matrix->transposed ? k * matrix->pitch + first + row : (first + row) * matrix->pitch + k;
-      out[row * step + k * stride] = matrix->type == FP8C_F32    ? ((const float *)matrix->data)[at]
-                                     : matrix->type <= FP8C_BF16 ? values[((const uint16_t *)matrix->data)[at]]
-                                                                 : values[((const uint8_t *)matrix->data)[at]];
+      out[row * step + k * stride] = matrix->type == FP8C_F32          ? ((const float *)matrix->data)[at]
+                                     : dtypes[matrix->type].bytes == 2 ? values[((const uint16_t *)matrix->data)[at]]
+                                                                       : values[((const uint8_t *)matrix->data)[at]];
     }
 }
 
 static void list_values(int type, float *values) {
-  for (unsigned code = 0; code < (type == FP8C_F32 ? 0 : type <= FP8C_BF16 ? CODES : 256U); code++)
-    values[code] = decode(type, code);
+  for (unsigned code = 0; type != FP8C_F32 && code < 1U << 8 * dtypes[type].bytes; code++)
+    values[code] = dtype_decode((DType)type, code);
 }
 
 // A panel's columns advance together, which lets the compiler use vectors without changing the order of any sum.
@@ -76,7 +64,7 @@ float *host_gemm_sums(const GemmCall *call) {
   list_values(call->a.type, values);
   widen(&call->a, values, 0, rows, inner, a, inner, 1);
   list_values(call->b.type, values);
-  long long stretch = call->scales > SCALES_ROWS ? SCALE_BLOCK : inner;
+  long long stretch = call->scale_depth ? call->scale_depth : inner;
   for (long long first = 0; first < columns; first += PANEL) {
     long long count = columns - first < PANEL ? columns - first : PANEL;
     widen(&call->b, values, first, count, inner, panel, 1, PANEL);
@@ -85,7 +73,7 @@ float *host_gemm_sums(const GemmCall *call) {
         float totals[PANEL];
         multiply_panel(a + row * inner + k, panel + k * PANEL, inner - k < stretch ? inner - k : stretch, totals);
         for (long long i = 0; i < count; i++)
-          sums[row * columns + first + i] += totals[i] * GEMM_BLOCK_SCALE(*call, row, first + i, k / SCALE_BLOCK);
+          sums[row * columns + first + i] += totals[i] * GEMM_BLOCK_SCALE(*call, row, first + i, k);
       }
   }
   free(a);

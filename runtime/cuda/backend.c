@@ -7,8 +7,6 @@
 #include "runtime/cuda/cache.h"
 #include "runtime/cuda/driver.h"
 
-enum { FIRST_OVERLAPPING_ARCHITECTURE = 90 };
-
 typedef struct {
   CUmodule module;
   CUfunction function;
@@ -66,7 +64,7 @@ static fp8c_status load_kernels(Gpu *gpu) {
 
 static fp8c_status open_blas(Gpu *gpu) {
   char device[96];
-  RETURN_IF_FAILED(blas_open(&gpu->blas, gpu->driver.architecture));
+  RETURN_IF_FAILED(blas_open(&gpu->blas, gpu->driver.target.capabilities));
   RETURN_IF_FAILED(DRIVER_CALL(&gpu->driver, cuDeviceGetName, device, sizeof device, gpu->driver.device));
   snprintf(gpu->gemm_provider, sizeof gpu->gemm_provider, "%s, cuBLASLt %zu", device, blas_version(gpu->blas));
   return FP8C_OK;
@@ -80,7 +78,7 @@ static fp8c_status gpu_open(const Program *program, int device, void **state) {
     return runtime_fail(FP8C_FAILED, "out of host memory");
   gpu->program = program;
   RETURN_IF_FAILED(driver_open(&gpu->driver, device));
-  gpu->overlaps_launches = gpu->driver.architecture >= FIRST_OVERLAPPING_ARCHITECTURE;
+  gpu->overlaps_launches = gpu->driver.target.capabilities & DEPENDENT_LAUNCH;
   RETURN_IF_FAILED(DRIVER_CALL(&gpu->driver, cuDevicePrimaryCtxRetain, &gpu->context, gpu->driver.device));
   RETURN_IF_FAILED(gpu_enter(gpu));
   fp8c_status status = load_kernels(gpu);

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/tables/dtype.h"
+#include "ir/tables/scale_format.h"
 #include "runtime/cuda/candidates.h"
 #include "runtime/library.h"
 
@@ -27,7 +29,7 @@
   X(cublasLtMatmulAlgoConfigSetAttribute)                                                                              \
   X(cublasLtMatmul)
 
-enum { SETS = 256, WAYS = 4, HOPPER = 90 };
+enum { SETS = 256, WAYS = 4, NOT_IN_CUBLAS = -1 };
 
 typedef struct {
   GemmCall shape; // Without addresses.
@@ -38,7 +40,7 @@ typedef struct {
 struct Blas {
   BLAS_FUNCTIONS(LIBRARY_MEMBER)
   cublasLtHandle_t handle;
-  int architecture;
+  Capabilities capabilities;
   pthread_mutex_t lock;
   Choice choices[SETS][WAYS]; // A cache, so that memory stays flat however many token counts come.
 };
@@ -53,11 +55,11 @@ static fp8c_status check(const Blas *blas, cublasStatus_t status, const char *fu
   return status ? runtime_fail(FP8C_FAILED, "%s failed: %s", function, blas->cublasLtGetStatusString(status)) : FP8C_OK;
 }
 
-fp8c_status blas_open(Blas **result, int architecture) {
+fp8c_status blas_open(Blas **result, Capabilities capabilities) {
   Blas *blas = *result = calloc(1, sizeof *blas);
   if (!blas)
     return runtime_fail(FP8C_FAILED, "out of host memory");
-  blas->architecture = architecture;
+  blas->capabilities = capabilities;
   pthread_mutex_init(&blas->lock, NULL);
   Library library = BLAS_LIBRARY;
   fp8c_status status = library_open(&library);
@@ -80,13 +82,22 @@ size_t blas_version(const Blas *blas) { return blas->cublasLtGetVersion(); }
 
 static cublasStatus_t describe_matrix(const Blas *blas, cublasLtMatrixLayout_t *layout, const GemmMatrix *matrix,
                                       int64_t outer, int64_t inner) {
-  static const cudaDataType types[] = {[FP8C_F32] = CUDA_R_32F,
-                                       [FP8C_F16] = CUDA_R_16F,
-                                       [FP8C_BF16] = CUDA_R_16BF,
-                                       [FP8C_E4M3] = CUDA_R_8F_E4M3,
-                                       [FP8C_E5M2] = CUDA_R_8F_E5M2};
-  return blas->cublasLtMatrixLayoutCreate(layout, types[matrix->type], (uint64_t)(matrix->transposed ? outer : inner),
+  static const int types[] = {
+#define TYPE(id, in_kernels, name, kind, bytes, mantissa, bias, largest, nan, inf, torch, safetensors, cublas) cublas,
+#include "ir/tables/types.def"
+  };
+  return blas->cublasLtMatrixLayoutCreate(layout, (cudaDataType)types[matrix->type],
+                                          (uint64_t)(matrix->transposed ? outer : inner),
                                           (uint64_t)(matrix->transposed ? inner : outer), matrix->pitch);
+}
+
+static int32_t scale_mode(const ScaleLayout *layout) {
+  static const int32_t modes[] = {
+#define LAYOUT(id, rows, depth, order, padding, cublas) CUBLASLT_MATMUL_MATRIX_SCALE_##cublas,
+#define PAIR(...)
+#include "ir/tables/scale_formats.def"
+  };
+  return modes[layout - scale_layouts];
 }
 
 static cublasStatus_t describe(const Blas *blas, const GemmCall *call, Descriptors *out) {
@@ -97,17 +108,14 @@ static cublasStatus_t describe(const Blas *blas, const GemmCall *call, Descripto
                                                          &(Type){value}, sizeof(Type))
   SET(TRANSA, int32_t, call->b.transposed ? CUBLAS_OP_N : CUBLAS_OP_T);
   SET(TRANSB, int32_t, call->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  if (call->a.type >= FP8C_E4M3) {
-    SET(A_SCALE_POINTER, const void *, call->scale_b);
-    SET(B_SCALE_POINTER, const void *, call->scale_a);
+  if (dtype_is_fp8((DType)call->a.type)) {
+    SET(A_SCALE_POINTER, const void *, call->scale_b.data);
+    SET(B_SCALE_POINTER, const void *, call->scale_a.data);
     SET(FAST_ACCUM, int8_t, (int8_t)call->fast_accum);
   }
   if (call->scales != SCALES_SCALAR) {
-    int32_t mode = call->scales == SCALES_ROWS ? CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F
-                                               : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
-    SET(A_SCALE_MODE, int32_t,
-        call->scales == SCALES_LINES_BY_TILES ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F : mode);
-    SET(B_SCALE_MODE, int32_t, mode);
+    SET(A_SCALE_MODE, int32_t, scale_mode(scale_formats[call->scales].b));
+    SET(B_SCALE_MODE, int32_t, scale_mode(scale_formats[call->scales].a));
   }
   if (call->bias.data) {
     SET(EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS);
@@ -179,8 +187,8 @@ static GemmCall without_addresses(GemmCall call) {
   call.a.data = call.b.data = call.result.data = NULL;
   call.bias.data = call.bias.data ? present : NULL;
   call.addend.data = call.addend.data ? present : NULL;
-  call.scale_a = call.scale_a ? present : NULL;
-  call.scale_b = call.scale_b ? present : NULL;
+  call.scale_a.data = call.scale_a.data ? present : NULL;
+  call.scale_b.data = call.scale_b.data ? present : NULL;
   return call;
 }
 
@@ -188,7 +196,7 @@ static int pick(const Blas *blas, const GemmCall *shape, const cublasLtMatmulHeu
   Traits traits[GEMM_CANDIDATES];
   for (int i = 0; i < count; i++)
     traits[i] = results[i].state ? (Traits){.failed = true} : traits_of(blas, &results[i].algo);
-  return candidates_pick(shape, traits, count, blas->architecture == HOPPER);
+  return candidates_pick(shape, traits, count, blas->capabilities & RANKED_TILES);
 }
 
 static void split_evenly(const Blas *blas, int64_t inner, cublasLtMatmulAlgo_t *algorithm) {

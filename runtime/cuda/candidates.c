@@ -2,11 +2,12 @@
 
 #include <cublasLt.h>
 
-#include "runtime/call/layout.h"
+#include "ir/tables/dtype.h"
+#include "ir/tables/scale_format.h"
 
 enum { FAULTY_ALGORITHM = 66, MANY_RESULTS = 1 << 23 };
 
-static bool has_vast_rows(const GemmMatrix *matrix) { return matrix->pitch * type_bytes(matrix->type) > INT32_MAX; }
+static bool has_vast_rows(const GemmMatrix *matrix) { return matrix->pitch * dtypes[matrix->type].bytes > INT32_MAX; }
 
 // One algorithm can give wrong results: until CUDA 13.4 if its splits do not divide K, and until 13.2 on rows of 2 GiB.
 static bool is_usable(const GemmCall *call, Traits traits) {
@@ -19,7 +20,7 @@ static bool is_usable(const GemmCall *call, Traits traits) {
 // (docs/performance.md). The more, the better; other tiles get 0, and keep their order.
 static int favour(const GemmCall *call, Traits traits) {
   bool adds = call->addend.data;
-  if (call->a.type < FP8C_E4M3 || call->scales != SCALES_SCALAR || call->rows * call->columns < MANY_RESULTS)
+  if (!dtype_is_fp8((DType)call->a.type) || call->scales != SCALES_SCALAR || call->rows * call->columns < MANY_RESULTS)
     return 0;
   switch (traits.tile) {
   case CUBLASLT_MATMUL_TILE_128x160: return call->fast_accum ? 4 : 0;
@@ -30,11 +31,11 @@ static int favour(const GemmCall *call, Traits traits) {
   }
 }
 
-int candidates_pick(const GemmCall *call, const Traits *suggestions, int count, bool on_hopper) {
+int candidates_pick(const GemmCall *call, const Traits *suggestions, int count, bool ranks_tiles) {
   int first = -1;
   for (int i = 0; i < count; i++)
     if (is_usable(call, suggestions[i]) &&
-        (first < 0 || (on_hopper && favour(call, suggestions[i]) > favour(call, suggestions[first]))))
+        (first < 0 || (ranks_tiles && favour(call, suggestions[i]) > favour(call, suggestions[first]))))
       first = i;
   for (int i = 0, candidate = 0; i < count; i++)
     if (i != first && is_usable(call, suggestions[i]) && ++candidate == call->candidate)

@@ -13,4 +13,4 @@ typedef struct {
 } Traits;
 
 // An index into `suggestions`, or -1 if none will do. A call's candidate that does not exist means the first.
-int candidates_pick(const GemmCall *call, const Traits *suggestions, int count, bool on_hopper);
+int candidates_pick(const GemmCall *call, const Traits *suggestions, int count, bool ranks_tiles);

@@ -1,6 +1,6 @@
 #include "runtime/cuda/driver.h"
 
-enum { FIRST_FP8_ARCHITECTURE = 89, OLDEST_CUDA = 13000 };
+enum { OLDEST_CUDA = 13000 };
 
 static const char *error_text(const Driver *driver, CUresult result) {
   const char *text = NULL;
@@ -56,9 +56,10 @@ fp8c_status driver_open(Driver *driver, int device) {
   RETURN_IF_FAILED(
       DRIVER_CALL(driver, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, driver->device));
   driver->architecture = 10 * major + minor;
-  if (driver->architecture < FIRST_FP8_ARCHITECTURE)
+  driver->target = target_for(driver->architecture);
+  if (!driver->target.architecture)
     return runtime_fail(FP8C_UNAVAILABLE,
-                        "GPU %d is sm_%d, and FP8 needs sm_89 or later; compile with --target=cpu to run without it",
-                        device, driver->architecture);
+                        "GPU %d is sm_%d, and FP8 needs sm_%d or later; compile with --target=cpu to run without it",
+                        device, driver->architecture, known_targets[0].architecture);
   return FP8C_OK;
 }

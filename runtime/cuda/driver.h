@@ -3,6 +3,7 @@
 
 #include <cudaTypedefs.h>
 
+#include "ir/tables/target.h"
 #include "runtime/library.h"
 
 // Each function is asked for at the version of its own signature.
@@ -45,6 +46,7 @@ typedef struct {
 #undef X
   CUdevice device;
   int architecture; // Such as 90.
+  Target target;    // Its row of the table.
   int version;      // Of CUDA, such as 13010.
 } Driver;
 

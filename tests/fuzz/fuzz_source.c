@@ -23,7 +23,7 @@ static bool plan(Context *context, const Module *library, const Source *source) 
                        .choices = &(PassChoices){.minimal = size % 7 == 0},
                        .library = library,
                        .parse = parse_source,
-                       .target_has_scale_modes = size % 11};
+                       .capabilities = known_targets[size % 11 % TARGET_COUNT].capabilities};
   if (!pipeline.elaborator)
     return false;
   pipeline.graph = pipeline.elaborator->graph;

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/graph/dtype.h"
+#include "ir/tables/codec.h"
 #include "tests/unit/unit.h"
 
 static void expect_nvidias_code(float value, DType dtype, bool saturate) {

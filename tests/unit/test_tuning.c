@@ -1,3 +1,4 @@
+#include "ir/tables/scale_format.h"
 #include "runtime/call/tuning.h"
 #include "tests/unit/unit.h"
 

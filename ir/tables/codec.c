@@ -1,47 +1,13 @@
 // Written with real arithmetic, unlike the kernels' bit tricks, so that each checks the other.
-#include "ir/graph/dtype.h"
+#include "ir/tables/codec.h"
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
-#include "ir/base/text.h"
-
-const DTypeInfo dtypes[DTYPE_COUNT] = {
-    [DTYPE_F32] = {"f32", "float32", "F32", 4, 23, 127, 0x7f7fffff, 0x7fc00000, true},
-    [DTYPE_F16] = {"f16", "float16", "F16", 2, 10, 15, 0x7bff, 0x7fff, true},
-    [DTYPE_BF16] = {"bf16", "bfloat16", "BF16", 2, 7, 127, 0x7f7f, 0x7fff, true},
-    [DTYPE_E4M3] = {"e4m3", "float8_e4m3fn", "F8_E4M3", 1, 3, 7, 0x7e, 0x7f, false},
-    [DTYPE_E5M2] = {"e5m2", "float8_e5m2", "F8_E5M2", 1, 2, 15, 0x7b, 0x7f, true},
-    [DTYPE_E4M3FNUZ] = {"e4m3fnuz", "float8_e4m3fnuz", "F8_E4M3FNUZ", 1, 3, 8, 0x7f, 0x80, false},
-    [DTYPE_E5M2FNUZ] = {"e5m2fnuz", "float8_e5m2fnuz", "F8_E5M2FNUZ", 1, 2, 16, 0x7f, 0x80, false},
-    [DTYPE_BOOL] = {"bool", "bool", "BOOL", 1, 0, 0, 1, 1, false},
-};
-
-bool dtype_parse(const char *word, DType *dtype) {
-  static const char *const torch_aliases[DTYPE_COUNT] = {[DTYPE_F32] = "float", [DTYPE_F16] = "half"};
-  if (!strncmp(word, "torch.", strlen("torch.")))
-    word += strlen("torch.");
-  for (DType candidate = 0; candidate < DTYPE_COUNT; candidate++) {
-    const DTypeInfo *info = &dtypes[candidate];
-    if (text_equal(word, info->name) || text_equal(word, info->torch_name) ||
-        text_equal(word, info->safetensors_name) || text_equal(word, torch_aliases[candidate])) {
-      *dtype = candidate;
-      return true;
-    }
-  }
-  return false;
-}
-
-bool dtype_is_fp8(DType dtype) { return dtypes[dtype].bytes == 1 && dtype != DTYPE_BOOL; }
-
-bool dtype_is_wide(DType dtype) { return dtypes[dtype].bytes > 1; }
-
-bool dtype_holds(DType wide, DType narrow) {
-  return wide == narrow || (dtype_is_wide(wide) && dtypes[wide].bytes > dtypes[narrow].bytes);
-}
-
 float dtype_largest(DType dtype) { return dtype_decode(dtype, dtypes[dtype].largest_code); }
+
+static int at_least(int value, int least) { return value > least ? value : least; }
 
 static uint32_t sign_bit(const DTypeInfo *info) { return 1U << (8 * info->bytes - 1); }
 
@@ -67,7 +33,7 @@ uint32_t dtype_encode(DType dtype, float value, bool saturate) {
     return info->nan_code;
   uint32_t code = info->largest_code + 1;
   if (isfinite(value)) {
-    int exponent = MAX(stored_exponent(value), 1 - info->bias);
+    int exponent = at_least(stored_exponent(value), 1 - info->bias);
     double steps = rint(fabsf(value) * power_of_two(info->mantissa_bits - exponent));
     code = ((uint32_t)(exponent + info->bias - 1) << info->mantissa_bits) + (uint32_t)steps;
   }
@@ -93,7 +59,7 @@ float dtype_decode(DType dtype, uint32_t code) {
     return NAN;
   if (magnitude > info->largest_code)
     return sign * INFINITY;
-  int exponent = MAX((int)(magnitude >> info->mantissa_bits), 1);
+  int exponent = at_least((int)(magnitude >> info->mantissa_bits), 1);
   uint32_t steps = magnitude - ((uint32_t)(exponent - 1) << info->mantissa_bits);
   return sign * (float)(steps * power_of_two(exponent - info->bias - info->mantissa_bits));
 }
