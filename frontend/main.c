@@ -4,6 +4,7 @@
 
 #include "frontend/cli/clashes.h"
 #include "frontend/commands/commands.h"
+#include "frontend/parser/load.h"
 #include "ir/base/file.h"
 
 #define VERSION "0.1.0"
@@ -25,11 +26,11 @@ static void *allocate_for_json(size_t bytes) {
 
 static bool dispatch(Context *context, const Options *options) {
   static bool (*const commands[COMMAND_COUNT])(Context *, const Options *) = {
-      command_compile,  command_run,     command_eval,        command_bench, command_tune,
-      command_quantize, command_compare, command_check_rules, command_doctor};
+      command_compile, command_run,         command_eval,   command_bench,    command_tune,    command_quantize,
+      command_compare, command_check_rules, command_doctor, command_describe, command_readings};
   Text answer = text_new(context->arena);
   if (options->help)
-    options_print_help(&answer, options->command);
+    options_print_help(&answer, options->command, module_recipe_names(context->arena, load_library(context)));
   else if (options->version)
     text_print(&answer, "fp8c " VERSION "\n");
   else if (options->list_passes)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/tables/target.h"
-#include "passes/fusion/schedule.h"
+#include "passes/fusion/scheduler.h"
 #include "passes/training/autodiff.h"
 #include "passes/training/split_backward.h"
 

@@ -19,12 +19,10 @@ DEVICE void clear(unsigned char *bytes, Index first, Index end) {
 
 DEVICE float matrix_element(const GemmMatrix &matrix, Index outer, Index inner) {
   Index at = matrix.transposed ? inner * matrix.pitch + outer : outer * matrix.pitch + inner;
-  switch (matrix.type) {
-#define TYPE(id, name, ...)                                                                                            \
-  case TYPE_##id: return value_of(((const name *)matrix.data)[at]);                                                    \
-      #include "types.def"
-  }
-  return 0;
+  float value = 0;
+#define TYPE(id, name, ...) value = matrix.type == TYPE_##id ? value_of(((const name *)matrix.data)[at]) : value;
+#include "types.def"
+  return value;
 }
 
 // The way through when cuBLASLt refuses a GEMM, or there is nothing to sum: slow, and right for every shape.

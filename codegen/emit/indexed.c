@@ -1,11 +1,7 @@
-// The general path. Each element works out its own address from its flat index i, so this is right for any shapes and
-// fast for none.
+#include "codegen/emit/indexed.h"
+
 #include <inttypes.h>
 #include <string.h>
-
-#include "codegen/emit/kernel.h"
-
-#define FORMAT(...) arena_format(emitter->arena, __VA_ARGS__)
 
 typedef struct {
   const char *along[MAX_RANK]; // NULL for 0.

@@ -1,9 +1,6 @@
-// A kernel's probes, against device/probes.cuh.
+#include "codegen/emit/probes.h"
+
 #include <inttypes.h>
-
-#include "codegen/emit/kernel.h"
-
-#define FORMAT(...) arena_format(emitter->arena, __VA_ARGS__)
 
 static const char *const spans[] = {"SCALAR", "PER_ROW", "PER_COLUMN", "FULL"};
 

@@ -1,8 +1,8 @@
-// model.h: the common interface, then typed wrappers for this model.
+#include "codegen/host/header.h"
+
 #include <inttypes.h>
 #include <string.h>
 
-#include "codegen/host/tables.h"
 #include "codegen/plan/descriptor.h"
 #include "ir/base/embed.h"
 #include "runtime/call/fingerprint.h"

@@ -4,8 +4,9 @@
 
 #include "codegen/device/headers.h"
 #include "codegen/plan/descriptor.h"
+#include "codegen/plan/memory.h"
 
-#define FORMAT(...) arena_format(out->arena, __VA_ARGS__)
+#define TEXT(...) arena_format(out->arena, __VA_ARGS__)
 
 static const char *const entry_constants[] = {"FP8C_PREPARE", "FP8C_FORWARD", "FP8C_BACKWARD"};
 
@@ -18,8 +19,8 @@ const char *kernel_cubin_file(Arena *arena, const PlannedKernel *kernel, int arc
 }
 
 static const char *extent_text(const Text *out, fp8c_extent extent) {
-  return extent.powers ? FORMAT("{%" PRId64 ", 0x%" PRIx64 "}", extent.factor, extent.powers)
-                       : FORMAT("{%" PRId64 "}", extent.factor);
+  return extent.powers ? TEXT("{%" PRId64 ", 0x%" PRIx64 "}", extent.factor, extent.powers)
+                       : TEXT("{%" PRId64 "}", extent.factor);
 }
 
 static const char *size_text(const Text *out, Size size) {
@@ -29,11 +30,11 @@ static const char *size_text(const Text *out, Size size) {
   for (int i = 0; i < COUNT_OF(fields); i++)
     if (values[i])
       text_print(&text, ", .%s = %" PRId64, fields[i], values[i]);
-  return FORMAT("{%s%s}", extent_text(out, size.extent), text.data);
+  return TEXT("{%s%s}", extent_text(out, size.extent), text.data);
 }
 
 static const char *product_text(const Text *out, Product product) {
-  return FORMAT("{%s, %s}", size_text(out, product.a), size_text(out, product.b));
+  return TEXT("{%s, %s}", size_text(out, product.a), size_text(out, product.b));
 }
 
 // Names in the IR hold only letters, digits, dots and underscores, so they need no escapes.
@@ -43,8 +44,8 @@ static const char *tensor_text(const Text *out, const fp8c_tensor *tensor) {
   Text shape = text_new(out->arena);
   for (int axis = 0; axis < MAX(tensor->rank, 1); axis++)
     text_join(&shape, ", ", extent_text(out, tensor->shape[axis]));
-  return FORMAT("&(const fp8c_tensor){sizeof(fp8c_tensor), \"%s\", %s, %s, 0x%x, %d, {%s}}", tensor->name,
-                roles[tensor->role], dtypes[tensor->type].constant, tensor->entries, tensor->rank, shape.data);
+  return TEXT("&(const fp8c_tensor){sizeof(fp8c_tensor), \"%s\", %s, %s, 0x%x, %d, {%s}}", tensor->name,
+              roles[tensor->role], dtypes[tensor->type].constant, tensor->entries, tensor->rank, shape.data);
 }
 
 static void emit_interface(Text *out, const fp8c_descriptor *descriptor) {
@@ -124,8 +125,8 @@ static void emit_saved_terms(Text *out, const Plan *plan) {
 }
 
 static const char *matrix_text(const Text *out, const MatrixPlan *matrix) {
-  return FORMAT("{%d, %s, %s, %d}", matrix->buffer, dtypes[matrix->type].constant, size_text(out, matrix->pitch),
-                matrix->transposed);
+  return TEXT("{%d, %s, %s, %d}", matrix->buffer, dtypes[matrix->type].constant, size_text(out, matrix->pitch),
+              matrix->transposed);
 }
 
 static void emit_gemm(Text *out, const GemmPlan *gemm) {
@@ -156,7 +157,7 @@ static void emit_launch(Text *out, const PlannedLaunch *launch) {
     text_print(out, "   .kernel = %d, .blocks = %s,\n", launch->kernel, product_text(out, launch->blocks));
   Text buffers = text_new(out->arena), sizes = text_new(out->arena);
   EACH (buffer, launch->buffers)
-    text_join(&buffers, ", ", FORMAT("%d", *buffer));
+    text_join(&buffers, ", ", TEXT("%d", *buffer));
   EACH (size, launch->sizes)
     text_join(&sizes, ", ", size_text(out, *size));
   if (buffers.length)
@@ -220,7 +221,7 @@ void emit_host_code(Text *out, const Plan *plan, const Targets *targets, const c
     emit_launch(out, launch);
   text_print(out, "  {0}};\n\n");
   emit_program(out, plan, targets, descriptor);
-  const char *exported[] = {"fp8c_describe", FORMAT("%s_descriptor", prefix)};
+  const char *exported[] = {"fp8c_describe", TEXT("%s_descriptor", prefix)};
   for (int i = 0; i < COUNT_OF(exported); i++)
     text_print(
         out,

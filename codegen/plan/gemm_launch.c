@@ -1,4 +1,5 @@
-#include "codegen/plan/planner.h"
+#include "codegen/plan/gemm_launch.h"
+
 #include "runtime/cuda/blas.h"
 
 static int buffer_of(Planner *planner, const Node *node) {

@@ -1,7 +1,10 @@
-// The launches for one fused kernel: itself, and one more for each fold that leaves partials.
+#include "codegen/plan/kernel_launch.h"
+
 #include <string.h>
 
-#include "codegen/plan/planner.h"
+#include "codegen/emit/kernel.h"
+#include "codegen/plan/print.h"
+#include "codegen/plan/probes.h"
 
 enum { LONGEST_KERNEL_NAME = 40, PARTIALS_THREADS = 256, PARTIALS_ACROSS = 32 };
 

@@ -1,7 +1,4 @@
-// Sizes depend on the open dimensions, so offsets cannot be fixed here. This packs the workspace for a typical batch,
-// and keeps only the order from the bottom up; the runtime stacks the buffers in that order at their true sizes. So
-// fewer tokens never need more memory.
-#include "codegen/plan/planner.h"
+#include "codegen/plan/memory.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -22,12 +19,6 @@ typedef struct Interval {
 } Interval;
 
 typedef LIST(Interval *) Intervals;
-
-double size_estimate(Size size) {
-  double value = dim_estimate((Dim){size.extent.factor, size.extent.powers});
-  value = ceil(value / (double)MAX(size.divisor, 1)) * (double)MAX(size.multiple, 1);
-  return size.most ? MIN(value, (double)size.most) : value;
-}
 
 static int compare(double a, double b) { return (a > b) - (a < b); }
 

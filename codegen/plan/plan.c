@@ -1,108 +1,25 @@
 #include "codegen/plan/plan.h"
 
-#include "codegen/plan/planner.h"
+#include <math.h>
 
-static fp8c_entry entry_of(const Planner *planner, const Step *step) {
-  if (step->phase == PHASE_PREPARE)
-    return FP8C_PREPARE;
-  return planner->plan->graph->trains && step->phase != PHASE_FORWARD ? FP8C_BACKWARD : FP8C_FORWARD;
+Size size_padded(Dim dim, bool padded) {
+  Size size = size_of_dim(dim);
+  size.divisor = size.multiple = padded ? GEMM_ALIGNMENT : 0;
+  return size;
 }
 
-static bool is_prepared(const Planner *planner, const Node *node) {
-  const Step *producer = planner->schedule->producer[schedule_holder(planner->schedule, node)->id];
-  return producer && producer->phase == PHASE_PREPARE;
+double size_estimate(Size size) {
+  double value = dim_estimate((Dim){size.extent.factor, size.extent.powers});
+  value = ceil(value / (double)MAX(size.divisor, 1)) * (double)MAX(size.multiple, 1);
+  return size.most ? MIN(value, (double)size.most) : value;
 }
 
-// Kernels read an amax where it accumulates. Only callers, GEMMs, later calls and the indexed path need it in its own
-// type.
-static void find_needed_values(const Planner *planner) {
-  const Schedule *schedule = planner->schedule;
-  EACH (output, schedule->graph->outputs)
-    planner->needs_value[schedule_holder(schedule, output->node)->id] = true;
-  EACH (step, schedule->steps) {
-    EACH (read, (*step)->reads)
-      planner->needs_value[(*read)->id] |= (*step)->is_gemm || schedule->boundaries.storage.saved[(*read)->id] ||
-                                           (is_prepared(planner, *read) && (*step)->phase != PHASE_PREPARE);
-    EACH (term, (*step)->body.terms)
-      for (int i = 0; i < COUNT_OF((*term)->sources) && (*term)->sources[i]; i++)
-        planner->needs_value[(*term)->sources[i]->id] |= (*term)->kind != TERM_LOAD;
-  }
-}
-
-// Accumulators last for one call.
-static void start_accumulators(Planner *planner) {
-  PlannedLaunch fill = {.kind = LAUNCH_CLEAR_ACCUMULATORS, .name = "accumulators", .description = "with zeros"};
-  EACH (step, planner->schedule->steps)
-    EACH (write, (*step)->body.writes) {
-      bool runs = write->kind == WRITE_FOLDED && write->node->amax && entry_of(planner, *step) == planner->entry;
-      planner->running[write->node->id] = runs;
-      if (runs && !body_writes_before(&(*step)->body, write))
-        traffic_add(planner->arena, &fill.writes, dim_multiply(node_elements(write->node), dim_fixed(sizeof(float))));
+void traffic_add(Arena *arena, Traffic *traffic, Dim bytes) {
+  EACH (term, *traffic)
+    if (term->a.extent.powers == bytes.powers && !term->a.divisor) {
+      term->a.extent.factor += bytes.factor;
+      return;
     }
-  if (fill.writes.count) {
-    planner_need_clear_kernel(planner);
-    planner_add_launch(planner, fill);
-  }
-}
-
-static void plan_entry(Planner *planner, fp8c_entry entry) {
-  planner->entry = entry;
-  planner->previous_kernel = planner->step = NULL;
-  bool checks = planner->plan->instruments.check_finite;
-  if (checks)
-    planner_scan_inputs(planner);
-  start_accumulators(planner);
-  EACH (step, planner->schedule->steps) {
-    if (entry_of(planner, *step) != entry)
-      continue;
-    planner->step = *step;
-    if ((*step)->is_gemm)
-      planner_add_gemm(planner, &(*step)->gemm);
-    else
-      planner_add_kernel_launch(planner, *step);
-    if (checks)
-      planner_scan_results(planner, *step);
-    EACH (root, (*step)->roots)
-      if (entry == FP8C_PREPARE && planner->schedule->boundaries.storage.pad_rows[(*root)->id] && !(*step)->is_gemm &&
-          !planner->schedule->boundaries.unread[(*root)->id])
-        planner_clear_padding_rows(planner, *root);
-    planner->previous_kernel = (*step)->is_gemm ? NULL : *step;
-  }
-}
-
-static void bind_tensor(Planner *planner, const Node *node, int tensor) {
-  int index = planner_buffer(planner, node, BUFFER_VALUE);
-  PlannedBuffer *buffer = &planner->plan->buffers.items[index];
-  buffer->layout.space = SPACE_TENSOR;
-  buffer->layout.tensor = tensor;
-  buffer->layout.first_launch = NO_LAUNCH;
-  buffer->is_result = tensor >= planner->plan->graph->inputs.count;
-}
-
-Plan *plan_build(const Schedule *schedule, bool reuse_buffers, Instruments instruments) {
-  const Graph *graph = schedule->graph;
-  Arena *arena = graph->arena;
-  int count = graph->nodes.count;
-  Plan *plan = NEW(arena, Plan);
-  *plan = (Plan){.graph = graph, .instruments = instruments, .clear_kernel = -1, .gemm_kernel = -1};
-  Planner planner = {.plan = plan,
-                     .schedule = schedule,
-                     .arena = arena,
-                     .names = schedule_name_nodes(schedule),
-                     .running = NEW_ARRAY(arena, bool, count),
-                     .needs_value = NEW_ARRAY(arena, bool, count),
-                     .counted = NEW_ARRAY(arena, bool, count),
-                     .meant_infinities = graph_find_meant_infinities(graph),
-                     .has_clean_padding = NEW_ARRAY(arena, bool, count)};
-  planner.buffers = arena_allocate(arena, sizeof *planner.buffers * (size_t)count);
-  const int *places = graph_output_tensors(graph, arena);
-  for (int i = 0; i < graph->inputs.count; i++)
-    bind_tensor(&planner, graph->inputs.items[i].node, i);
-  for (int i = 0; i < graph->outputs.count; i++)
-    bind_tensor(&planner, schedule_holder(schedule, graph->outputs.items[i].node), places[i]);
-  find_needed_values(&planner);
-  for (fp8c_entry entry = FP8C_PREPARE; entry <= FP8C_BACKWARD; entry++)
-    plan_entry(&planner, entry);
-  plan_memory(plan, reuse_buffers);
-  return plan;
+  if (bytes.factor)
+    PUSH(arena, *traffic, (Product){size_of_dim(bytes), size_of_dim(dim_fixed(1))});
 }

@@ -1,31 +1,33 @@
-// Everything that one call does: its buffers, its kernels' source and its launches, in order.
+// Everything that a model's calls do: its buffers, its kernels' source and its launches, in order. build.h makes it.
 #pragma once
 
-#include "codegen/emit/kernel.h"
+#include "codegen/emit/emitter.h"
 #include "passes/fusion/schedule.h"
 
 typedef struct {
-  Buffer layout; // First, so that it leads back here.
+  Buffer layout; // Must stay the first field: memory.c casts a Buffer * back to its PlannedBuffer.
   const char *name;
-  bool is_result; // The caller's tensor, which the call writes without reading.
+  bool is_result; // A tensor of the caller's that the call writes without reading, so its memory is free until then.
 } PlannedBuffer;
 
 typedef struct {
   const char *name, *source;
   int threads;
-  Position where; // Of its first use.
+  Position where; // In the model, of the first step that launches it.
 } PlannedKernel;
 
+// A number of bytes, as a sum of products of sizes.
 typedef LIST(Product) Traffic;
 
+// The compiler's form of the runtime's Launch.
 typedef struct {
   fp8c_entry entry;
   LaunchKind kind;
   const Step *step; // NULL for what comes before an entry's first step.
   const char *name, *description;
-  int kernel;
+  int kernel; // An index into the plan's kernels.
   Product blocks;
-  LIST(int) buffers;
+  LIST(int) buffers; // The kernel's arguments: these, by their index in the plan, and then the sizes.
   LIST(Size) sizes;
   GemmPlan gemm;
   Traffic reads, writes;
@@ -41,19 +43,12 @@ typedef struct {
   LIST(PlannedLaunch) launches;
   Instruments instruments;
   LIST(const fp8c_probe *) probes;
-  LIST(int) offset_order;
-  int clear_kernel, gemm_kernel;
+  LIST(int) offset_order;        // The buffers that share the workspace, lowest offset first.
+  int clear_kernel, gemm_kernel; // The kernels that the runtime launches for itself; -1 if the model needs none.
 } Plan;
 
-Plan *plan_build(const Schedule *schedule, bool reuse_buffers, Instruments instruments);
-// One line a launch.
-void plan_print(Text *out, const Plan *plan);
-// Says where each buffer lies. With `reuse`, buffers whose lives do not overlap share memory.
-void plan_memory(Plan *plan, bool reuse);
-// A sum of extents that is never less than the bytes of the saved values.
-Traffic plan_saved_bound(const Plan *plan);
-
+// The size, rounded up as a GEMM needs it if `padded`.
+Size size_padded(Dim dim, bool padded);
 // For a typical batch.
 double size_estimate(Size size);
-const char *launch_kind_name(LaunchKind kind);
-const char *traffic_text(const Graph *graph, Traffic traffic);
+void traffic_add(Arena *arena, Traffic *traffic, Dim bytes);

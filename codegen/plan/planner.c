@@ -4,22 +4,6 @@
 
 #include "runtime/gemm_call.h"
 
-Size size_padded(Dim dim, bool padded) {
-  Size size = size_of_dim(dim);
-  size.divisor = size.multiple = padded ? GEMM_ALIGNMENT : 0;
-  return size;
-}
-
-void traffic_add(Arena *arena, Traffic *traffic, Dim bytes) {
-  EACH (term, *traffic)
-    if (term->a.extent.powers == bytes.powers && !term->a.divisor) {
-      term->a.extent.factor += bytes.factor;
-      return;
-    }
-  if (bytes.factor)
-    PUSH(arena, *traffic, (Product){size_of_dim(bytes), size_of_dim(dim_fixed(1))});
-}
-
 static void lay_out_block_scales(const Node *scales, Buffer *buffer) {
   const ScaleLayout *layout = gemm_scale_layout(scales);
   Size by_rows = size_of_dim(shape_rows(&scales->shape)), by_depth = size_of_dim(shape_columns(&scales->shape));

@@ -1,6 +1,7 @@
+#include "codegen/plan/print.h"
+
 #include <inttypes.h>
 
-#include "codegen/plan/plan.h"
 #include "runtime/call/layout.h"
 
 const char *launch_kind_name(LaunchKind kind) {

@@ -1,6 +1,6 @@
-// Gives each probe its reading, and adds the launches that scan values which no kernel computes.
+#include "codegen/plan/probes.h"
+
 #include "codegen/plan/descriptor.h"
-#include "codegen/plan/planner.h"
 
 enum { SCAN_THREADS = 256, SCANNED_BY_BLOCK = 64 * SCAN_THREADS };
 

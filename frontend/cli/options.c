@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codegen/target.h"
+
 enum {
   COMPILE = 1 << COMMAND_COMPILE,
   RUN = 1 << COMMAND_RUN,
@@ -14,7 +16,8 @@ enum {
   TUNE = 1 << COMMAND_TUNE,
   COMPARE = 1 << COMMAND_COMPARE,
   CHECK_RULES = 1 << COMMAND_CHECK_RULES,
-  DOCTOR = 1 << COMMAND_DOCTOR,
+  READINGS = 1 << COMMAND_READINGS,
+  WITHOUT_MODEL = 1 << COMMAND_DOCTOR | 1 << COMMAND_DESCRIBE,
   WRITERS = COMPILE | RUN | EVAL | TUNE | QUANTIZE,
   EVERY = (1 << COMMAND_COUNT) - 1,
 };
@@ -31,6 +34,8 @@ static const struct {
     {"compare", "fp8c compare model.ir IN... [--train]", "print each linear's error under each recipe"},
     {"check-rules", "fp8c check-rules FILE", "test each rewrite rule on random inputs"},
     {"doctor", "fp8c doctor", "say which compilers, libraries and GPU are found"},
+    {"describe", "fp8c describe", "print the types, targets and recipes as JSON"},
+    {"readings", "fp8c readings model.so FILE [-D M=8]", "find the first NaN in a program's readings, as JSON"},
 };
 
 typedef struct Option Option;
@@ -119,10 +124,9 @@ static bool set_train(Context *context, Options *options, const Option *option, 
 }
 
 static bool set_recompute(Context *context, Options *options, const Option *option, const char *value) {
-  static const char *const modes[] = {
-      [RECOMPUTE_AUTO] = "auto", [RECOMPUTE_WEIGHTS] = "weights", [RECOMPUTE_ALL] = "all"};
-  for (options->passes.recompute = 0; options->passes.recompute < COUNT_OF(modes); options->passes.recompute++)
-    if (text_equal(value, modes[options->passes.recompute]))
+
+  for (options->passes.recompute = 0; options->passes.recompute < RECOMPUTE_COUNT; options->passes.recompute++)
+    if (text_equal(value, recompute_names[options->passes.recompute]))
       return true;
   return fail_usage(context, "%s takes auto, weights or all, not '%s'", option->spelling, value);
 }
@@ -154,13 +158,13 @@ static bool set_granularity(Context *context, Options *options, const Option *op
 // clang-format off
 static const Option table[] = {
   {"-o",             "FILE",      WRITERS,        TEXT(output),        "where the result goes"},
-  {"-D",             "NAME=SIZE", EVERY & ~(QUANTIZE | CHECK_RULES | DOCTOR), set_dimension, 0, "fix a dimension"},
+  {"-D",             "NAME=SIZE", EVERY & ~(QUANTIZE | CHECK_RULES | WITHOUT_MODEL), set_dimension, 0, "fix a dimension"},
   {"--graph",        "NAME",      COMPILE | EVAL | COMPARE, TEXT(instantiation.graph_name), "pick one of the file's graphs"},
-  {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: none, tensorwise, delayed, rowwise, rowwise_with_gw_hp, blockwise, or your own"},
+  {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: {recipes}, or your own"},
   {"--train",        "[=NAMES]",  COMPILE | EVAL | COMPARE, set_train, offsetof(Options, passes.gradients.differentiated), "also build backward, for every wide input that is not const, or for these"},
   {"--accumulate",   "NAMES",     COMPILE | EVAL, add_names, offsetof(Options, passes.gradients.accumulated), "backward adds into these inputs' gradients, which are f32"},
   {"--recompute",    "WHAT",      COMPILE | EVAL, set_recompute, 0,    "the FP8 copies that backward casts again: auto (the fastest), weights or all"},
-  {"--target",       "LIST",      COMPILE,        TEXT(targets),       "sm_89, sm_90, sm_100, sm_120, or cpu alone (default: the GPU present, else sm_90)"},
+  {"--target",       "LIST",      COMPILE,        TEXT(targets),       "{targets}; or cpu, which plays sm_90; or cpu:LIST (default: the GPU present, else sm_90)"},
   {"--tuning",       "FILE",      COMPILE,        TEXT(tuning),        "build in the choices that fp8c tune made"},
   {"--name",         "NAME",      COMPILE,        TEXT(name),          "the prefix of the header's functions (default: the output's name)"},
   {"-f",             "[no-]PASS", COMPILE,        set_pass, 0,         "switch one pass, or one of your rules, on or off"},
@@ -224,14 +228,14 @@ static bool parse_option(Context *context, Options *options, char ***next) {
 
 static bool check_complete(Context *context, const Options *options) {
   const char *usage = commands[options->command].usage;
-  bool runs = (RUN | EVAL | COMPARE) >> options->command & 1;
+  bool runs = (RUN | EVAL | COMPARE | READINGS) >> options->command & 1;
   bool prints = options->emit || options->dump_kernels || options->remarks || options->report ||
                 !(WRITERS >> options->command & 1);
   for (int i = 0; i < pass_count; i++)
     prints |= options->passes.print_after[i];
   if (options->help || options->version || options->list_passes)
     return true;
-  if (options->command == COMMAND_DOCTOR)
+  if (WITHOUT_MODEL >> options->command & 1)
     return !options->model || fail_usage(context, "unexpected '%s'; usage: %s", options->model, usage);
   if (options->passes.gradients.accumulated.count && !options->instantiation.trains)
     return fail_usage(context, "--accumulate needs --train");
@@ -271,7 +275,12 @@ bool options_parse(Context *context, int count, char **words, Options *options) 
   return check_complete(context, options);
 }
 
-void options_print_help(Text *out, Command command) {
+static const char *filled_in(Arena *arena, const char *help, const char *placeholder, const char *value) {
+  const char *at = strstr(help, placeholder);
+  return at ? arena_format(arena, "%.*s%s%s", (int)(at - help), help, value, at + strlen(placeholder)) : help;
+}
+
+void options_print_help(Text *out, Command command, const char *recipes) {
   for (Command other = 0; other < COMMAND_COUNT; other++)
     if (command == COMMAND_COMPILE || other == command)
       text_print(out, "%-38s  %s\n", commands[other].usage, commands[other].summary);
@@ -282,7 +291,8 @@ void options_print_help(Text *out, Command command) {
     if (option->commands >> command & 1)
       text_print(out, "  %-22s  %s\n",
                  arena_format(out->arena, "%s%s%s", option->spelling, joint, option->value ? option->value : ""),
-                 option->help);
+                 filled_in(out->arena, filled_in(out->arena, option->help, "{recipes}", recipes), "{targets}",
+                           targets_known_text(out->arena)));
   }
   text_print(out, "\nExit status: 0 done; 1 bad model, data or environment; 2 bad usage.\n");
 }

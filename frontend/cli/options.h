@@ -15,6 +15,8 @@ typedef enum {
   COMMAND_COMPARE,
   COMMAND_CHECK_RULES,
   COMMAND_DOCTOR,
+  COMMAND_DESCRIBE,
+  COMMAND_READINGS,
   COMMAND_COUNT
 } Command;
 typedef enum { REMARKS_NONE, REMARKS_TEXT, REMARKS_JSON } RemarkForm;
@@ -35,5 +37,6 @@ typedef struct {
 } Options;
 
 bool options_parse(Context *context, int count, char **words, Options *options);
-void options_print_help(Text *out, Command command);
+// `recipes` lists the names of the built-in ones.
+void options_print_help(Text *out, Command command, const char *recipes);
 void options_print_passes(Text *out);

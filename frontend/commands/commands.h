@@ -12,3 +12,5 @@ bool command_quantize(Context *context, const Options *options);
 bool command_compare(Context *context, const Options *options);
 bool command_check_rules(Context *context, const Options *options);
 bool command_doctor(Context *context, const Options *options);
+bool command_describe(Context *context, const Options *options);
+bool command_readings(Context *context, const Options *options);

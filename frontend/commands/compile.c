@@ -2,8 +2,11 @@
 #include <string.h>
 
 #include "codegen/device/headers.h"
+#include "codegen/host/header.h"
 #include "codegen/host/tables.h"
 #include "codegen/link/link.h"
+#include "codegen/plan/build.h"
+#include "codegen/plan/print.h"
 #include "frontend/cli/clashes.h"
 #include "frontend/commands/commands.h"
 #include "frontend/files/folder.h"

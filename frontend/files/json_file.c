@@ -38,3 +38,14 @@ const char *json_text(Context *context, cJSON *json) {
     fail(context, "out of memory");
   return text;
 }
+
+bool json_file_write(Context *context, const char *path, cJSON *json) {
+  const char *text = json_text(context, json);
+  return text && file_write(context, path, arena_format(context->arena, "%s\n", text), strlen(text) + 1);
+}
+
+cJSON *json_add_object(cJSON *array) {
+  cJSON *object = cJSON_CreateObject();
+  cJSON_AddItemToArray(array, object);
+  return object;
+}

@@ -1,4 +1,4 @@
-// A file that holds one JSON object.
+// JSON files in and out, through cJSON.
 #pragma once
 
 #include <cjson/cJSON.h>
@@ -9,3 +9,7 @@
 cJSON *json_file_read(Context *context, const char *path, Bytes *text);
 // Deletes `json`. NULL after an error.
 const char *json_text(Context *context, cJSON *json);
+// Deletes `json`. The path "-" is standard output.
+bool json_file_write(Context *context, const char *path, cJSON *json);
+// Appends a new object to the array, and returns it.
+cJSON *json_add_object(cJSON *array);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "codegen/plan/print.h"
 #include "frontend/files/json_file.h"
 #include "ir/base/embed.h"
 #include "ir/graph/remark.h"
@@ -30,15 +31,9 @@ void report_add_pass(Report *report, const Graph *graph, const char *name, bool 
   report->latest_ir = ir.data;
 }
 
-static cJSON *add_object(cJSON *array) {
-  cJSON *object = cJSON_CreateObject();
-  cJSON_AddItemToArray(array, object);
-  return object;
-}
-
 static void add_remarks(cJSON *array, const Graph *graph) {
   EACH (each, graph->remarks->all) {
-    cJSON *remark = add_object(array);
+    cJSON *remark = json_add_object(array);
     cJSON_AddStringToObject(remark, "kind", remark_kind_name(each->kind));
     cJSON_AddStringToObject(remark, "pass", each->pass);
     cJSON_AddStringToObject(remark, "text", each->text);
@@ -57,8 +52,7 @@ static void add_remarks(cJSON *array, const Graph *graph) {
 bool remarks_write_json(const Graph *graph, const char *path) {
   cJSON *remarks = cJSON_CreateArray();
   add_remarks(remarks, graph);
-  const char *text = json_text(graph->context, remarks);
-  return text && file_write(graph->context, path, arena_format(graph->arena, "%s\n", text), strlen(text) + 1);
+  return json_file_write(graph->context, path, remarks);
 }
 
 static void add_line(cJSON *lines, const Report *report, const Node *node) {
@@ -109,7 +103,7 @@ static void add_kernel(cJSON *kernel, const PlannedKernel *planned, CompiledKern
   cJSON *builds = cJSON_AddArrayToObject(kernel, "builds");
   EACH (each, compiled)
     if (each->kernel == planned) {
-      cJSON *build = add_object(builds);
+      cJSON *build = json_add_object(builds);
       cJSON_AddNumberToObject(build, "architecture", each->architecture);
       cJSON_AddNumberToObject(build, "registers", each->registers);
       cJSON_AddNumberToObject(build, "spilled", each->spilled_bytes);
@@ -152,18 +146,18 @@ static cJSON *describe(const Report *report, const Plan *plan, CompiledKernels c
   cJSON *passes = cJSON_AddArrayToObject(data, "passes"), *launches = cJSON_AddArrayToObject(data, "launches");
   cJSON *kernels = cJSON_AddArrayToObject(data, "kernels"), *buffers = cJSON_AddArrayToObject(data, "buffers");
   EACH (record, report->passes) {
-    cJSON *pass = add_object(passes);
+    cJSON *pass = json_add_object(passes);
     cJSON_AddStringToObject(pass, "name", record->name);
     cJSON_AddBoolToObject(pass, "off", record->was_off);
     if (record->ir)
       cJSON_AddStringToObject(pass, "ir", record->ir);
   }
   EACH (launch, plan->launches)
-    add_launch(add_object(launches), report, plan->graph, launch);
+    add_launch(json_add_object(launches), report, plan->graph, launch);
   EACH (kernel, plan->kernels)
-    add_kernel(add_object(kernels), kernel, compiled);
+    add_kernel(json_add_object(kernels), kernel, compiled);
   EACH (buffer, plan->buffers)
-    add_buffer(add_object(buffers), buffer);
+    add_buffer(json_add_object(buffers), buffer);
   return data;
 }
 
@@ -204,7 +198,7 @@ bool report_add_times(Context *context, const char *path, const Times *times) {
   cJSON *data = cJSON_CreateObject(), *launches = cJSON_AddArrayToObject(data, "launches");
   cJSON_AddStringToObject(data, "title", times->title);
   for (int i = 0; i < times->count; i++) {
-    cJSON *launch = add_object(launches);
+    cJSON *launch = json_add_object(launches);
     double bytes = times->launches[i].bytes_read + times->launches[i].bytes_written;
     cJSON_AddNumberToObject(launch, "seconds", times->seconds[i]);
     cJSON_AddNumberToObject(launch, "floor", bytes / times->bytes_per_second);

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/syntax/intrinsics.h"
 #include "ir/typecheck/typecheck.h"
 
 // Nesting and call depth each stop at MAX_NESTING. This bounds their product, and with it the C stack.
@@ -235,6 +234,16 @@ static const Expr **match_arguments(Context *context, const Definition *callee, 
     matched[index] = argument->value;
   }
   return matched;
+}
+
+Value intrinsic_when(const Site *site, const Value *arguments) {
+  bool truth;
+  return expect_bool(site, &arguments[0], &truth) ? arguments[truth ? 1 : 2] : error;
+}
+
+Value intrinsic_given(const Site *site, const Value *arguments) {
+  (void)site;
+  return value_bool(!value_is_word(&arguments[0], "none"));
 }
 
 static Value evaluate_call(Scope *scope, const Expr *call) {

@@ -49,3 +49,7 @@ Value elaborate_expression(Scope *scope, const Expr *expr);
 bool elaborate_statements(Scope *scope, const StatementList *statements);
 // Calls `callee` with one value for each parameter; a VALUE_ERROR stands for the default.
 Value elaborate_call(const Scope *scope, const Definition *callee, Value *arguments, Position where);
+
+// Two intrinsics that the elaborator treats specially: it evaluates only one branch of `when`, and reports a misspelt
+// name in `given`.
+Native intrinsic_when, intrinsic_given;

@@ -8,11 +8,6 @@
 
 static const Value error = {.kind = VALUE_ERROR};
 
-Value intrinsic_when(const Site *site, const Value *arguments) {
-  bool truth;
-  return expect_bool(site, &arguments[0], &truth) ? arguments[truth ? 1 : 2] : error;
-}
-
 static Value negate(const Site *site, const Value *arguments) {
   bool truth;
   return expect_bool(site, &arguments[0], &truth) ? value_bool(!truth) : error;
@@ -26,11 +21,6 @@ static Value same(const Site *site, const Value *arguments) {
       !(dtype_parse(a->word, &first) || dtype_parse(b->word, &second)))
     return value_bool(value_equal(a, b));
   return expect_dtype(site, a, &first) && expect_dtype(site, b, &second) ? value_bool(first == second) : error;
-}
-
-Value intrinsic_given(const Site *site, const Value *arguments) {
-  (void)site;
-  return value_bool(!value_is_word(&arguments[0], "none"));
 }
 
 static Value require(const Site *site, const Value *arguments) {

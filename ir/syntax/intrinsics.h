@@ -5,6 +5,3 @@
 
 // The module at the root of all others: the ops and the intrinsics.
 Module *intrinsics_module(Context *context);
-
-// The elaborator knows these: `when` to evaluate only one branch, and `given` to catch a misspelt name.
-Native intrinsic_when, intrinsic_given;

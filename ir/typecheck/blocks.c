@@ -1,6 +1,4 @@
-// The types of the ops on blocks. A value that is one a block keeps its tensor's whole shape, with the value repeated:
-// the number of blocks along an open axis is no product of dimensions, and arithmetic then needs no new broadcasting.
-#include "ir/typecheck/checks.h"
+#include "ir/typecheck/blocks.h"
 
 static bool expect_block(const Site *site, const Value *value, const Shape *shape, int block[2]) {
   bool valid = value->kind == VALUE_LIST && value->count == 2;
@@ -23,7 +21,7 @@ static Node *check_repeat_blocks(const Site *site, Node *node, const Value *argu
   for (int i = 0; i < 2; i++) {
     Dim *size = block[i] > 1 ? &compact.dims[compact.rank - 2 + i] : NULL;
     if (size && !dim_is_fixed(*size))
-      return REFUSE(&arguments[2], "%s is open, so its blocks cannot be counted; fix it with -D", SIZE(*size));
+      return REFUSE(&arguments[2], "%s is open, so its blocks cannot be counted; fix it with -D", SIZE_TEXT(*size));
     if (size)
       size->factor = (size->factor + BLOCK_SIZE - 1) / BLOCK_SIZE;
   }
@@ -32,10 +30,10 @@ static Node *check_repeat_blocks(const Site *site, Node *node, const Value *argu
   Arena *arena = site->graph->arena;
   return REFUSE(&arguments[0], "a scale for each %d x %d block of %s is %s, not %s", block[0], block[1],
                 shape_text(arena, &node->shape, &site->graph->open), shape_text(arena, &compact, &site->graph->open),
-                TYPE(node->operands[0]));
+                TYPE_TEXT(node->operands[0]));
 }
 
-Node *check_blockwise(const Site *site, Node *node, const Value *arguments) {
+static Node *check_blockwise(const Site *site, Node *node, const Value *arguments) {
   bool repeats = node->op == OP_REPEAT_BLOCKS;
   if (!check_wide(site, &arguments[0], node->operands[0]) ||
       (repeats && !expect_shape(site, &arguments[2], &node->shape, NULL)) ||
@@ -46,13 +44,15 @@ Node *check_blockwise(const Site *site, Node *node, const Value *arguments) {
   return repeats ? check_repeat_blocks(site, node, arguments) : check_and_intern(site, node);
 }
 
+Node *apply_blockwise_op(const Site *site, Op op, const Value *arguments) {
+  Node node;
+  return check_operands(site, op, arguments, &node) ? check_blockwise(site, &node, arguments) : NULL;
+}
+
 Node *build_block_scales(const Site *site, const Value *compact, int block_rows, const Shape *shape) {
   Arena *arena = site->graph->arena;
   Value block = value_list(arena, (Value[]){value_integer(block_rows), value_integer(BLOCK_SIZE)}, 2);
-  Node *repeated = op_apply(site, OP_REPEAT_BLOCKS, (Value[]){*compact, block, value_shape(arena, shape)});
-  return op_apply(site, OP_BLOCK_SCALES, (Value[]){value_tensor(build_cast(site, repeated, DTYPE_F32)), block});
-}
-
-bool check_not_block_scales(const Site *site, const Value *argument, const Node *x) {
-  return !node_block_scales(x) || site_fail(site, argument, "block_scales are only for scaled_matmul");
+  Node *repeated = apply_blockwise_op(site, OP_REPEAT_BLOCKS, (Value[]){*compact, block, value_shape(arena, shape)});
+  return apply_blockwise_op(site, OP_BLOCK_SCALES,
+                            (Value[]){value_tensor(build_cast(site, repeated, DTYPE_F32)), block});
 }

@@ -1,20 +1,18 @@
-// What the type checker's files share. A check_* function completes `node`, whose op and required tensor operands are
-// set, and interns it.
+// The steps that the checks of all ops share. Each reports its error at the call, or at the argument that is to blame.
 #pragma once
 
-#include "ir/typecheck/typecheck.h"
+#include "ir/typecheck/value.h"
 
+// For functions that have a `site`.
 #define REFUSE(culprit, ...) (site_fail(site, culprit, __VA_ARGS__), (Node *)NULL)
-#define TYPE(node) node_type_text(site->graph, node)
-#define SIZE(dim) dim_text(site->graph->arena, dim, &site->graph->open)
+#define TYPE_TEXT(node) node_type_text(site->graph, node)
+#define SIZE_TEXT(dim) dim_text(site->graph->arena, dim, &site->graph->open)
 
+// The first step. It starts `node` with the op's required tensors as operands, and with the first one's type.
+bool check_operands(const Site *site, Op op, const Value *arguments, Node *node);
+// The last step: the finished node, unless it passes a limit on size.
 Node *check_and_intern(const Site *site, Node *node);
-bool check_wide(const Site *site, const Value *argument, const Node *x);
-// Casts the first two operands to f32 if their types differ.
-bool promote_pair(const Site *site, Node *node, const Value *arguments);
 
-Node *check_blockwise(const Site *site, Node *node, const Value *arguments);
-// From one value for each block of a matrix of this shape.
-Node *build_block_scales(const Site *site, const Value *compact, int block_rows, const Shape *shape);
-Node *check_matmul(const Site *site, Node *node, const Value *arguments);
-Node *check_scaled_matmul(const Site *site, Node *node, const Value *arguments);
+bool check_wide(const Site *site, const Value *argument, const Node *x);
+// Block scales are stored in a layout of their own, so only a GEMM can read them.
+bool check_not_block_scales(const Site *site, const Value *argument, const Node *x);

@@ -1,7 +1,8 @@
-// The types of matmul and scaled_matmul.
+#include "ir/typecheck/matrix.h"
+
 #include <assert.h>
 
-#include "ir/typecheck/checks.h"
+#include "ir/typecheck/blocks.h"
 
 // a is [..., K]. b is a matrix with K on `inner_axis`.
 static bool check_product_shape(const Site *site, Node *node, const Value *arguments, int inner_axis) {
@@ -9,7 +10,7 @@ static bool check_product_shape(const Site *site, Node *node, const Value *argum
   assert(b);
   if (a->shape.rank < 1 || b->shape.rank != 2 || !dim_equal(shape_columns(&a->shape), b->shape.dims[inner_axis]))
     return site_fail(site, &arguments[a->shape.rank >= 1], "expected [..., K] and %s, not %s and %s",
-                     inner_axis ? "[N, K]" : "[K, N]", TYPE(a), TYPE(b));
+                     inner_axis ? "[N, K]" : "[K, N]", TYPE_TEXT(a), TYPE_TEXT(b));
   node->shape.dims[a->shape.rank - 1] = b->shape.dims[1 - inner_axis];
   return true;
 }
@@ -25,12 +26,12 @@ static Node *check_epilogue(const Site *site, Node *node, const Value *arguments
     if (!operand || !check_not_block_scales(site, &arguments[i], operand))
       return NULL;
     if (!node_same_type(operand, &wanted[i]))
-      return REFUSE(&arguments[i], "expected %s, not %s", TYPE(&wanted[i]), TYPE(operand));
+      return REFUSE(&arguments[i], "expected %s, not %s", TYPE_TEXT(&wanted[i]), TYPE_TEXT(operand));
   }
   return check_and_intern(site, node);
 }
 
-Node *check_matmul(const Site *site, Node *node, const Value *arguments) {
+static Node *check_matmul(const Site *site, Node *node, const Value *arguments) {
   if (!check_wide(site, &arguments[0], node->operands[0]) || !check_product_shape(site, node, arguments, 0) ||
       !promote_pair(site, node, arguments))
     return NULL;
@@ -51,8 +52,8 @@ static Node *check_scale(const Site *site, const Value *argument, Node *scale, c
   if (dim_is(node_elements(scale), 1))
     scale = build_shaped(site, OP_RESHAPE, scale, &(Shape){0});
   else if (!shape_equal(&scale->shape, &per_row))
-    return REFUSE(argument, "a scale for %s is [] or %s, not %s", TYPE(matrix),
-                  shape_text(site->graph->arena, &per_row, &site->graph->open), TYPE(scale));
+    return REFUSE(argument, "a scale for %s is [] or %s, not %s", TYPE_TEXT(matrix),
+                  shape_text(site->graph->arena, &per_row, &site->graph->open), TYPE_TEXT(scale));
   return build_cast(site, scale, DTYPE_F32);
 }
 
@@ -60,7 +61,7 @@ static bool check_block_scales(const Site *site, Node *node, const Value *argume
   for (int i = 0; i < 2; i++) {
     const Node *scales = node_block_scales(node->operands[i + 2]), *matrix = node->operands[i];
     if (!scales || !shape_equal(&scales->shape, &matrix->shape))
-      return site_fail(site, &arguments[i + 2], "expected block_scales of the shape of %s", TYPE(matrix));
+      return site_fail(site, &arguments[i + 2], "expected block_scales of the shape of %s", TYPE_TEXT(matrix));
     if (i == 0 && scales->attributes.block[0] != 1)
       return site_fail(site, &arguments[2], "the first operand's blocks must be [1, 128]");
   }
@@ -68,12 +69,12 @@ static bool check_block_scales(const Site *site, Node *node, const Value *argume
   return true;
 }
 
-Node *check_scaled_matmul(const Site *site, Node *node, const Value *arguments) {
+static Node *check_scaled_matmul(const Site *site, Node *node, const Value *arguments) {
   assert(node->operands[1] && node->operands[2] && node->operands[3]);
   int64_t block;
   for (int i = 0; i < 2; i++)
     if (!dtype_is_fp8(node->operands[i]->dtype))
-      return REFUSE(&arguments[i], "expected an FP8 tensor, not %s", TYPE(node->operands[i]));
+      return REFUSE(&arguments[i], "expected an FP8 tensor, not %s", TYPE_TEXT(node->operands[i]));
   if (!check_product_shape(site, node, arguments, 1) || !expect_dtype(site, &arguments[4], &node->dtype) ||
       !expect_bool(site, &arguments[5], &node->attributes.fast_accum) || !expect_integer(site, &arguments[6], &block))
     return NULL;
@@ -91,4 +92,11 @@ Node *check_scaled_matmul(const Site *site, Node *node, const Value *arguments) 
     if (!(node->operands[i] = check_scale(site, &arguments[i], node->operands[i], node->operands[i - 2])))
       return NULL;
   return check_epilogue(site, node, &arguments[7]);
+}
+
+Node *apply_matrix_op(const Site *site, Op op, const Value *arguments) {
+  Node node;
+  if (!check_operands(site, op, arguments, &node))
+    return NULL;
+  return op == OP_MATMUL ? check_matmul(site, &node, arguments) : check_scaled_matmul(site, &node, arguments);
 }

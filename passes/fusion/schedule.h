@@ -1,10 +1,6 @@
 // The graph as an ordered list of GEMMs and kernels. It is a side table: fusion never changes a node.
 //
-// 1. Cut: decide where trees stop (cuts.c). Every value that must be stored gets a step of its own,
-//    and the steps that need only constants move to `prepare` (hoist.c).
-// 2. Merge kernels that read the same bytes (merge.c).
-// 3. Store a value that several kernels compute, where that moves fewer bytes; drop what nothing reads (here).
-// 4. Order the steps (order.c).
+// scheduler.h builds it.
 #pragma once
 
 #include "passes/kernel/body.h"
@@ -36,7 +32,6 @@ typedef struct {
   StepList steps;
 } Schedule;
 
-Schedule *schedule_build(Graph *graph, Fusions fusions);
 Node *schedule_holder(const Schedule *schedule, const Node *node);
 // Prints the IR with each stored value's step as a comment.
 void schedule_print(Text *out, const Schedule *schedule);

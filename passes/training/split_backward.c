@@ -4,6 +4,8 @@
 
 #include "ir/typecheck/typecheck.h"
 
+const char *const recompute_names[RECOMPUTE_COUNT] = {"auto", "weights", "all"};
+
 typedef struct {
   bool forward; // The forward outputs need it.
   bool late;    // It needs a gradient, or the state as backward finds it.

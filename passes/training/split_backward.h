@@ -5,6 +5,7 @@
 #include "ir/graph/graph.h"
 
 // Which FP8 copies backward casts again instead of keeping.
-typedef enum { RECOMPUTE_AUTO, RECOMPUTE_WEIGHTS, RECOMPUTE_ALL } Recompute;
+typedef enum { RECOMPUTE_AUTO, RECOMPUTE_WEIGHTS, RECOMPUTE_ALL, RECOMPUTE_COUNT } Recompute;
+extern const char *const recompute_names[RECOMPUTE_COUNT];
 
 bool split_backward(Graph *graph, Recompute recompute);

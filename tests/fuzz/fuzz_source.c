@@ -2,7 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/plan/plan.h"
+#include "codegen/plan/build.h"
+
 #include "frontend/parser/load.h"
 #include "frontend/parser/parse.h"
 #include "ir/graph/remark.h"

@@ -133,7 +133,7 @@ def test_load_sees_a_file_that_was_compiled_again(tmp_path):
 
 def test_processes_share_one_compilation_and_mend_a_damaged_cache(tmp_path):
     counting = tmp_path / "counting"
-    counting.write_text(f'#!/bin/sh\necho >> {tmp_path}/runs\nexec {harness.PLAIN} "$@"\n')
+    counting.write_text(f'#!/bin/sh\n[ "$1" = describe ] || echo >> {tmp_path}/runs\nexec {harness.PLAIN} "$@"\n')
     counting.chmod(0o755)
     source = write(tmp_path, "graph g(x: f32[1]) {\n y = x * 2\n return y\n}")
     script = f"""

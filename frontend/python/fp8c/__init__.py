@@ -4,8 +4,8 @@ import torch
 
 from fp8c.backend import backend as _backend
 from fp8c.backend.report import Report, report
+from fp8c.command import CompileError
 from fp8c.comparison import Comparison, compare
-from fp8c.compiler import CompileError
 from fp8c.conversion import Linear, convert
 from fp8c.layer import Layer, compile, load
 from fp8c.readings import Stats, check_finite, stats

@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from fp8c.conversion import converted_linear, replacements
-from fp8c.recipes import FP8_RECIPES, Choices
+from fp8c.conversion import replacements
+from fp8c.converted import converted_linear
+from fp8c.recipes import Choices
+from fp8c.state import fresh
+from fp8c.tables import tables
 
 PARTS = "output", "input gradient", "weight gradient"
 
@@ -28,14 +31,17 @@ class Comparison(dict[tuple[str, str], dict[str, float]]):
 def _results(module: nn.Module, recipe: str, x: Tensor, dtype: torch.dtype, gradient: Tensor | None) -> list[Tensor]:
     assert isinstance(module.weight, Tensor)
     x, weight = (tensor.detach().requires_grad_(gradient is not None) for tensor in (x, module.weight))
-    flags = Choices(recipe.replace("delayed", "tensorwise")).flags  # As on its first step.
+    choices = Choices(recipe)
+    first_step = {name: fresh(shape, torch.float32, x.device) for name, shape in choices.state_shapes.items()}
     with torch.enable_grad(), torch.autocast(x.device.type, dtype, enabled=dtype != torch.float32):
-        y = converted_linear(flags, x, weight, None, {}, not isinstance(module, nn.Linear), "")
+        y = converted_linear(choices.flags, x, weight, None, first_step, not isinstance(module, nn.Linear), "")
     return [y.detach(), *(() if gradient is None else torch.autograd.grad(y, (x, weight), gradient))]
 
 
-def compare(model: nn.Module, step: Callable[[], object], recipes: Sequence[str] = FP8_RECIPES) -> Comparison:
+def compare(model: nn.Module, step: Callable[[], object], recipes: Sequence[str] | None = None) -> Comparison:
     """Calls `step`, which runs the uncompiled model and perhaps backward. Recipes then repeat each linear alone."""
+    if recipes is None:
+        recipes = [recipe for recipe in tables().recipes if recipe != "none"]
     recipes = [Choices(recipe).recipe for recipe in dict.fromkeys(recipes)]
     calls: list[tuple[str, nn.Module, Tensor, torch.dtype, list[Tensor]]] = []
 

@@ -6,7 +6,6 @@ import hashlib
 import os
 import pathlib
 import struct
-import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,8 +13,9 @@ from typing import NamedTuple
 import torch
 
 import fp8c_command
+from fp8c.command import CompileError, run_command
+from fp8c.tables import tables
 
-ARCHITECTURES = 89, 90, 100, 120
 READ_FILES = "--tuning=", "--rules="
 PATH_FLAGS = *READ_FILES, "--dump-kernels=", "--report="
 OWN_FLAGS = (
@@ -29,10 +29,6 @@ OWN_FLAGS = (
     "--version",
     "--list-passes",
 )
-
-
-class CompileError(RuntimeError):
-    """The compiler refused a model. The text is its diagnostic."""
 
 
 class Program(NamedTuple):
@@ -73,9 +69,9 @@ def target_for(device: torch.device) -> str:
     if device.type != "cuda":
         raise ValueError(f"fp8c runs on cuda and cpu, not on {device}")
     major, minor = torch.cuda.get_device_capability(device)
-    usable = [architecture for architecture in ARCHITECTURES if architecture <= 10 * major + minor]
+    usable = [architecture for architecture in tables().architectures if architecture <= 10 * major + minor]
     if not usable:
-        raise ValueError(f"{device} is sm_{major}{minor}, and FP8 needs sm_89 or later")
+        raise ValueError(f"{device} is sm_{major}{minor}, and FP8 needs sm_{tables().architectures[0]} or later")
     return f"sm_{usable[-1]}"
 
 
@@ -144,17 +140,8 @@ def run_compiler(program: Program, flags: tuple[str, ...]) -> tuple[bytes, str]:
     """Gives the library, and what the compiler printed."""
     with tempfile.TemporaryDirectory(prefix="fp8c-") as folder:
         pathlib.Path(folder, program.file_name).write_text(program.source, "utf-8", "surrogateescape")
-        done = subprocess.run(
-            [fp8c_command.executable().absolute(), *flags, "-o", "compiled.so", "--", program.file_name],
-            cwd=folder,
-            env=fp8c_command.environment(),
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        if done.returncode:
-            raise CompileError(done.stderr.strip() or f"the compiler ended with status {done.returncode}")
-        return pathlib.Path(folder, "compiled.so").read_bytes(), done.stdout
+        printed = run_command([*flags, "-o", "compiled.so", "--", program.file_name], folder)
+        return pathlib.Path(folder, "compiled.so").read_bytes(), printed
 
 
 @functools.cache

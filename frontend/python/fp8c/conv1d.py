@@ -2,7 +2,7 @@
 
 from transformers.pytorch_utils import Conv1D as Original
 
-from fp8c.conversion import Converted
+from fp8c.converted import Converted
 
 __all__ = ["Conv1D", "Original"]
 

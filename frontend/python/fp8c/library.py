@@ -13,17 +13,8 @@ import torch
 import fp8c_command
 from fp8c import abi
 from fp8c.abi import Entry, Role
+from fp8c.tables import tables
 
-DTYPES = (  # In the order of fp8c_type.
-    torch.float32,
-    torch.float16,
-    torch.bfloat16,
-    torch.float8_e4m3fn,
-    torch.float8_e5m2,
-    torch.float8_e4m3fnuz,
-    torch.float8_e5m2fnuz,
-)
-WIDE_TYPE_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 Dimensions = Sequence[Any]  # Each is an int, or symbolic while torch.compile traces.
 
 
@@ -52,7 +43,7 @@ class Port(NamedTuple):
     @staticmethod
     def read(place: int, info: abi.TensorInfo) -> "Port":
         extents = tuple(map(Extent.read, info.shape[: info.rank]))
-        return Port(place, info.name.decode(), Role(info.role), DTYPES[info.type], extents)
+        return Port(place, info.name.decode(), Role(info.role), tables().dtypes[info.type], extents)
 
     def shape(self, dimensions: Dimensions) -> list[Any]:
         return [extent.size(dimensions) for extent in self.extents]

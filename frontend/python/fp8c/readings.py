@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import json
+import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,11 +12,12 @@ from torch import Tensor
 
 from fp8c import abi
 from fp8c.abi import Entry, ProbeKind
+from fp8c.command import run_command
 from fp8c.library import Library, Probe
 from fp8c.origin import Origin
 
 WORDS = ctypes.sizeof(abi.Reading) // 8
-FIRST_WORD_OF_CHECKS = abi.Reading.first_nan.offset // 8
+FIRST_WORD_OF_CHECKS = WORD_OF_FIRST_NAN = abi.Reading.first_nan.offset // 8
 
 
 class _Site(NamedTuple):
@@ -58,10 +61,13 @@ class _Snapshot:
     def is_ready(self) -> bool:
         return all(event.query() for event in self._events)
 
-    def _readings(self) -> Iterator[tuple[_Site, Probe, abi.Reading]]:
+    def _arrived(self) -> dict[_Site, Tensor]:
         for event in self._events:
             event.synchronize()
-        for site, copy in self._copies.items():
+        return self._copies
+
+    def _readings(self) -> Iterator[tuple[_Site, Probe, abi.Reading]]:
+        for site, copy in self._arrived().items():
             readings = (abi.Reading * len(copy)).from_address(copy.data_ptr())
             pairs = zip(site.library.probes, readings, strict=True)
             yield from ((site, probe, reading) for probe, reading in pairs if probe.kind == self._kind)
@@ -114,19 +120,19 @@ def stats() -> Stats:
     return Stats()
 
 
-def _finding(site: _Site, probe: Probe, what: str, complement: int) -> str:
-    index = 2**64 - 1 - complement
-    coordinates: list[int] = []
-    for size in probe.value.shape(_DIMENSIONS[site])[:0:-1]:
-        index, coordinate = divmod(index, max(size, 1))
-        coordinates.insert(0, coordinate)
-    coordinates = [index, *coordinates] if probe.value.extents else []
-    origin = Origin.decode(site.origin)
-    cause = "an input" if probe.operation == "input" else f"made by {probe.operation}"
-    element = f"{origin.renamed(probe.value.name)}{coordinates or ''}"
-    return (
-        f"{origin.place(probe.file, probe.line)}: in {probe.entry.name.lower()}, the first {what} is {element}, {cause}"
-    )
+def _findings(site: _Site, readings: Tensor) -> Iterator[tuple[str, str]]:
+    """The compiler decodes one layer's readings. Gives "NaN" or "infinity", and a message, for each finding."""
+    library, origin = site.library, Origin.decode(site.origin)
+    sizes = [f"-D{name}={size}" for name, size in zip(library.dimension_names, _DIMENSIONS[site], strict=True)]
+    with tempfile.NamedTemporaryFile(prefix="fp8c-") as file:
+        file.write(ctypes.string_at(readings.data_ptr(), readings.nbytes))
+        file.flush()
+        found = json.loads(run_command(["readings", library.path, file.name, *sizes]))
+    for finding in found:
+        probe, what = library.probes[finding["probe"]], finding["what"]
+        place, element = origin.place(probe.file, probe.line), origin.renamed(finding["name"]) + finding["coordinates"]
+        cause = "an input" if probe.operation == "input" else f"made by {probe.operation}"
+        yield what, f"{place}: in {probe.entry.name.lower()}, the first {what} is {element}, {cause}"
 
 
 def check_finite() -> None:
@@ -134,10 +140,12 @@ def check_finite() -> None:
     if not any(probe.kind == ProbeKind.VALUE for site in _AREAS for probe in site.library.probes):
         raise RuntimeError("no layer has run with the flag --check-finite")
     _RAN.clear()
-    findings: dict[str, str] = {}
-    for site, probe, reading in _Snapshot(ProbeKind.VALUE)._readings():
-        for what, first in ("infinity", reading.first_infinity), ("NaN", reading.first_nan):
-            if first and not findings.keys() & {what, "NaN"}:
-                findings[what] = _finding(site, probe, what, first)
-    if findings:
-        raise FloatingPointError("\n".join(findings.values()))
+    messages: dict[str, str] = {}
+    for site, readings in _Snapshot(ProbeKind.VALUE)._arrived().items():
+        # One infinity spreads to every later layer, so once there is one, only a NaN is news.
+        news = readings[:, WORD_OF_FIRST_NAN] if messages else readings[:, FIRST_WORD_OF_CHECKS:]
+        if "NaN" not in messages and news.any():
+            for what, message in _findings(site, readings):
+                messages.setdefault(what, message)
+    if messages:
+        raise FloatingPointError("\n".join(messages.values()))

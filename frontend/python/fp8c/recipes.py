@@ -7,10 +7,8 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from fp8c.compiler import checked_flags, explains
+from fp8c.tables import tables
 
-FP8_RECIPES = "rowwise", "rowwise_with_gw_hp", "tensorwise", "delayed", "blockwise"
-RECIPES = *FP8_RECIPES, "none"
-RECOMPUTED = "auto", "weights", "all"
 Filter = Callable[[str, Tensor], bool]
 
 
@@ -22,13 +20,17 @@ class Choices:
     more_flags: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name, known in ("recipe", RECIPES), ("recompute", RECOMPUTED):
+        for name, known in ("recipe", list(tables().recipes)), ("recompute", tables().recompute_modes):
             if getattr(self, name) not in known:
                 raise ValueError(f"{name} must be one of {', '.join(known)}, not {getattr(self, name)!r}")
 
     @property
+    def state_shapes(self) -> dict[str, list[int]]:
+        return tables().recipes[self.recipe]
+
+    @property
     def has_state(self) -> bool:
-        return self.recipe == "delayed"
+        return bool(self.state_shapes)
 
     @functools.cached_property
     def flags(self) -> tuple[str, ...]:

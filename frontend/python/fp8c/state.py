@@ -12,10 +12,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from fp8c.tables import tables
 from fp8c.tracing import untraced
 
 State = dict[str, Tensor]
-HISTORIES, HISTORY_LENGTH = ("input_amax", "amax", "grad_amax"), 16
+
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module)\.")
 
 
@@ -115,6 +116,13 @@ def _check_fits(key: str, stored: Tensor, present: Tensor) -> None:
         )
 
 
+def _fresh_for_a_recipe(name: str) -> Tensor | None:
+    """The state of this name that some recipe keeps. A weight's second use numbers its own, as in amax_2."""
+    shapes = {name: shape for state in tables().recipes.values() for name, shape in state.items()}
+    shape = shapes.get(re.sub(r"_\d+$", "", name))
+    return None if shape is None else torch.zeros(shape, dtype=torch.float32)
+
+
 def load_state_dict(model: nn.Module, stored: Mapping[str, Tensor]) -> None:
     """Restores what `state_dict` gave. If it does not fit the model, nothing changes."""
     holders = {prefix: holder for prefix, (_, holder) in named_holders(model).items()}
@@ -129,11 +137,11 @@ def load_state_dict(model: nn.Module, stored: Mapping[str, Tensor]) -> None:
         name = key.rpartition(".")[2]
         holder, name = keys.setdefault(key, (holders.get(key.removesuffix(name)), name))  # type: ignore[arg-type]
         # A weight gets its state from the back end only when it first runs.
-        may_come = isinstance(holder, Tensor) and re.sub(r"_\d+$", "", name) in HISTORIES
-        state = getattr(holder, "fp8c_state", {})
-        if not may_come and name not in state:
+        coming = _fresh_for_a_recipe(name) if isinstance(holder, Tensor) else None
+        present = getattr(holder, "fp8c_state", {}).get(name, coming)
+        if present is None:
             raise KeyError(f"this model has no state {key}; was it saved with another model or recipe?")
-        _check_fits(key, tensor, state.get(name, torch.empty(HISTORY_LENGTH, dtype=torch.float32)))
+        _check_fits(key, tensor, present)
     for key, (holder, name) in keys.items():
         state = state_of_weight(holder) if isinstance(holder, Tensor) else holder.fp8c_state
         if name in state and not state[name].is_meta:

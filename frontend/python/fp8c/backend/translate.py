@@ -17,7 +17,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_scalar, is_concrete_int, statically_known_true
 
-from fp8c.library import WIDE_TYPE_NAMES
+from fp8c.tables import tables
 
 LINEARS = "linear", "addmm"
 
@@ -54,7 +54,7 @@ def _checked(node: object) -> torch.Tensor:
     value = example(node) if isinstance(node, Node) else node
     _require(type(value) is FakeTensor and value.layout == torch.strided, "not on plain tensors")
     assert isinstance(value, torch.Tensor)
-    _require(value.dtype in WIDE_TYPE_NAMES, f"on {value.dtype}")
+    _require(value.dtype in tables().wide_type_names, f"on {value.dtype}")
     _require(value.device.type in ("cpu", "cuda"), f"on the {value.device.type} device")
     _require(not value.dim() or is_concrete_int(value.shape[-1]), "its last axis changes size")
     return value
@@ -81,7 +81,7 @@ class Translation:
     def promoted(self, node: Node) -> str:
         _require(_checked(node).device == self.result.device, "it crosses devices")
         text, dtype = self.operand(node), self.result.dtype
-        return text if example(node).dtype == dtype else f"cast({text}, {WIDE_TYPE_NAMES[dtype]})"
+        return text if example(node).dtype == dtype else f"cast({text}, {tables().wide_type_names[dtype]})"
 
     def number(self, value: Any) -> str:
         value = example(value) if isinstance(value, Node) else value

@@ -1,0 +1,123 @@
+#include "codegen/emit/terms.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "codegen/emit/blockwise.h"
+#include "codegen/emit/indexed.h"
+#include "codegen/emit/probes.h"
+#include "codegen/emit/writes.h"
+
+enum { LONGEST_INLINED_EXPRESSION = 60 };
+
+static const char *emit_load(Emitter *emitter, const Term *term) {
+  Node *node = term->node;
+  const char *pointer =
+      emitter_parameter(emitter, node, emitter->spec->running[node->id] ? BUFFER_RUNNING : BUFFER_VALUE, false);
+  if (term->span == SPAN_SCALAR)
+    return emitter_define(emitter, SPAN_SCALAR, node, "", FORMAT("block.load_scalar(%s)", pointer));
+  if (term->span == SPAN_COLUMN)
+    return emitter_define(
+        emitter, SPAN_COLUMN, node, "",
+        FORMAT("block.load_per_column(%s%s)", pointer, emitter_offset_argument(emitter, term->access)));
+  const char *load = term->span == SPAN_ROW
+                         ? FORMAT("block.load_per_row(%s)", pointer)
+                         : FORMAT("block.load(%s)", emitter_matrix_arguments(emitter, pointer, node, term->access));
+  const char *name = emitter_claim(emitter, node, "");
+  text_print(emitter_at_users_line(emitter, &emitter->loads), "auto %s = %s;\n", name, load);
+  return FORMAT("%s[row]", name);
+}
+
+static const char *literal_text(const Emitter *emitter, const Node *node) {
+  if (node->op == OP_SIZE)
+    return FORMAT("float(%s)", emitter_dim(emitter, node->attributes.size));
+  float value = node->attributes.literal;
+  if (isfinite(value))
+    return FORMAT("%sF", text_from_float(emitter->arena, value));
+  return isnan(value) ? "NAN" : value < 0 ? "-INFINITY" : "INFINITY";
+}
+
+static bool needs_rounding(const Node *node) {
+  if (node->dtype == DTYPE_F32 || node->dtype == DTYPE_BOOL)
+    return false;
+  for (int i = ops[node->op].flags & CHOOSES ? 1 : 0; i < node->operand_count; i++) {
+    const Node *operand = node->operands[i];
+    float literal = operand->attributes.literal;
+    if (operand->op == OP_LITERAL ? dtype_round(node->dtype, literal, false) != literal : operand->op == OP_SIZE)
+      return true;
+  }
+  return !(ops[node->op].flags & EXACT);
+}
+
+static const char *rounded(const Emitter *emitter, const Node *node, const char *expression) {
+  bool loose = node->op == OP_CAST && !node->attributes.saturate;
+  return FORMAT("to<%s%s>(%s)", emit_type_name(node->dtype), loose ? ", UNSATURATED" : "", expression);
+}
+
+static bool is_infix(const Term *term) {
+  bool all_literals = true; // C++ would compute these itself, and warn of a division by zero.
+  for (int i = 0; term->kind == TERM_COMPUTE && i < COUNT_OF(term->operands) && term->operands[i]; i++)
+    all_literals &= node_is_literal(term->operands[i]->node);
+  return !all_literals && *ops[term->node->op].symbol;
+}
+
+static const char *infix_operand(const Emitter *emitter, const Term *operand) {
+  const char *text = emitter->values[operand->index];
+  bool bare = !is_infix(operand) || needs_rounding(operand->node) || !strpbrk(text, " -");
+  return bare && *text != '-' ? text : FORMAT("(%s)", text);
+}
+
+static const char *computed_expression(const Emitter *emitter, const Term *term) {
+  const Node *node = term->node;
+  const OpInfo *info = &ops[term->kind == TERM_COMBINE ? ops[node->op].combine : node->op];
+  Text arguments = text_new(emitter->arena);
+  for (int i = 0; i < COUNT_OF(term->operands) && term->operands[i]; i++)
+    text_join(&arguments, ", ", emitter->values[term->operands[i]->index]);
+  if (term->kind == TERM_ROW_FOLD) {
+    const char *fold = FORMAT("fold_row<%s>(block, %s)", emit_fold_name(node), arguments.data);
+    return node->op == OP_SUM && node->dtype != DTYPE_F32 ? rounded(emitter, node, fold) : fold;
+  }
+  if (node->op == OP_CAST)
+    return rounded(emitter, node, arguments.data);
+  const char *expression = FORMAT("%s(%s)", info->name, arguments.data);
+  const Term *left = term->operands[0], *right = term->operands[1];
+  if (left && is_infix(term))
+    expression = right ? FORMAT("%s %s %s", infix_operand(emitter, left), info->symbol, infix_operand(emitter, right))
+                       : FORMAT("%s%s", info->symbol, infix_operand(emitter, left));
+  return term->kind == TERM_COMPUTE && needs_rounding(node) ? rounded(emitter, node, expression) : expression;
+}
+
+// A nameless value that is used once, where it is made, is written inside its user.
+static const char *emit_term(Emitter *emitter, const Term *term) {
+  if (term->kind == TERM_LOAD)
+    return emit_load(emitter, term);
+  if (term->kind == TERM_INDEXED_OP || term->kind == TERM_INDEXED_LOAD)
+    return emitter_define(emitter, term->span, term->node, "", emit_indexed(emitter, term));
+  if (term->kind == TERM_BLOCK_AMAX)
+    return emitter_define(emitter, term->span, term->node, "", emit_block_amax(emitter, term));
+  if (node_is_literal(term->node))
+    return literal_text(emitter, term->node);
+  const char *expression = computed_expression(emitter, term);
+  bool named = term->kind != TERM_COMBINE && emitter_user_name(emitter, term->node);
+  bool inlined = !named && emitter->uses[term->index] == 1 && term->kind != TERM_ROW_FOLD &&
+                 strlen(expression) < LONGEST_INLINED_EXPRESSION;
+  return inlined
+             ? expression
+             : emitter_define(emitter, term->span, term->node, term->kind == TERM_COMBINE ? "_part" : "", expression);
+}
+
+void emit_term_and_writes(Emitter *emitter, const Term *term) {
+  const Body *body = emitter->spec->body;
+  if (emitter->values[term->index])
+    return;
+  emitter->where = term->node->where;
+  const char *value = emitter->values[term->index] = emit_term(emitter, term);
+  emit_probes(emitter, term);
+  if (term == body->guard) {
+    text_print(&emitter->guard, "%sif (!lane(%s, 0))\n  return;\n", emitter->before.data, value);
+    emitter->before = text_new(emitter->arena);
+  }
+  EACH (write, body->writes)
+    if (write->value == term)
+      emit_write(emitter, write, value);
+}

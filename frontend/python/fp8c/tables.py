@@ -1,0 +1,29 @@
+"""The compiler's types, targets and recipes, as `fp8c describe` gives them."""
+
+import functools
+import json
+from typing import NamedTuple
+
+import torch
+
+from fp8c.command import run_command
+
+
+class Tables(NamedTuple):
+    dtypes: list[torch.dtype]  # In the order of fp8c_type.
+    wide_type_names: dict[torch.dtype, str]  # As the IR spells them.
+    architectures: list[int]  # Such as 90, oldest first.
+    recompute_modes: list[str]
+    recipes: dict[str, dict[str, list[int]]]  # For each, the shape of each f32 state that it keeps for a weight.
+
+
+@functools.cache
+def tables() -> Tables:
+    described = json.loads(run_command(["describe"]))
+    return Tables(
+        [getattr(torch, row["torch"]) for row in described["types"]],
+        {getattr(torch, row["torch"]): row["name"] for row in described["types"] if row["wide"]},
+        described["targets"],
+        described["recompute"],
+        described["recipes"],
+    )
