@@ -8,11 +8,15 @@ import tensors
 from harness import ROOT, attempt, fp8c, has_gpu, random_inputs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The tour's examples of what one could add do not count as documentation.
+REFERENCE = "".join(page.read_text() for page in PAGES if page.stem != "tour")
+LAYERS = "ir", "passes", "codegen", "runtime", "frontend"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 BLOCKS = [
     (page.stem, language, text)
     for page in PAGES
     for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    if not (page.stem == "tour" and text.startswith("$ "))  # test_tour.py runs those.
 ]
 
 
@@ -69,16 +73,29 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings}
 
 
-def test_each_option_and_pass_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
+@pytest.mark.parametrize("name", ["tour", "architecture"])
+def test_named_paths_exist(name):
+    text = (ROOT / f"docs/{name}.md").read_text()
+    paths = re.findall(rf"`((?:{'|'.join(LAYERS)}|tests|docs)/[\w./-]*)`", text)
+    assert paths and not [path for path in paths if not (ROOT / path).exists()]
+
+
+def test_each_folder_is_on_the_map():
+    folders = [f"{layer}/{path.name}/" for layer in LAYERS for path in (ROOT / layer).iterdir() if path.is_dir()]
+    architecture = (ROOT / "docs/architecture.md").read_text()
+    assert folders and not [folder for folder in folders if f"| `{folder}` |" not in architecture]
+
+
+def test_each_command_option_and_pass_is_in_the_manual():
     commands = re.findall(r"^fp8c ([a-z-]+) ", fp8c("--help").stdout, re.MULTILINE)
     helps = "".join(fp8c(command, "--help").stdout for command in ["compile", *commands])
     names = re.findall(r"^  (--[\w-]+)", helps, re.MULTILINE) + re.findall(r"^\S+", fp8c("--list-passes").stdout, re.M)
-    assert not {name for name in names if name not in manual}
+    names += [f"fp8c {command}" for command in commands]
+    assert not {name for name in names if name not in REFERENCE}
 
 
-def test_each_public_func_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
+def test_each_public_func_and_elementwise_op_is_in_the_manual():
     library = "".join(path.read_text() for path in (ROOT / "frontend/library").glob("*.ir"))
     names = re.findall(r"^(?:func|recipe) ([a-z]\w*)", library, re.MULTILINE)
-    assert not {name for name in names if not re.search(rf"`(\w+ )*{name}[`(]", manual)}
+    names += re.findall(r'^MAP\(\w+, +(\w+), +""', (ROOT / "ir/tables/ops.def").read_text(), re.MULTILINE)
+    assert not {name for name in names if not re.search(rf"`(\w+ )*{name}( \w+)*[`(]", REFERENCE)}
