@@ -1,4 +1,4 @@
-// A command never writes over its inputs, or twice to one file.
+// Refuses a command line that would write over one of its inputs, or write two outputs to one file.
 #pragma once
 
 #include "frontend/cli/options.h"

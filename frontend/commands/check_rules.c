@@ -12,7 +12,7 @@
 
 enum { TRIALS = 6000, SIDE = 2 }; // Small tensors make a counter-example readable.
 
-// A third of the trials each, so that the plainest counter-example is found first.
+// The values that are drawn: a third of the trials each, in this order, so that a plain counter-example comes first.
 typedef enum { ORDINARY, ANY_MAGNITUDE, SPECIAL_TOO, VALUE_CLASSES } ValueClass;
 
 typedef struct {

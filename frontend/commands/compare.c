@@ -135,7 +135,7 @@ static bool print_table(const Comparison *comparison, void *const *ratios) {
 
 bool command_compare(Context *context, const Options *options) {
   Options marked = *options;
-  marked.instantiation.trains = true; // Only then do the linears leave marks.
+  marked.instantiation.trains = true; // Only in training does each linear leave a mark to find it by.
   marked.instantiation.forced_recipe = "none";
   Pipeline pipeline;
   if (!load_pipeline(context, &marked, &pipeline) ||

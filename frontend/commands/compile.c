@@ -170,7 +170,7 @@ static bool write_library(const Job *job) {
       !output_open(context, job->options->output, &outputs[0]))
     return false;
   fwrite(library.data, 1, library.bytes, outputs[0].stream);
-  if (outputs[0].is_direct) // A device or a pipe has nothing beside it.
+  if (outputs[0].is_direct) // A device or a pipe gets no header beside it.
     return outputs_commit(context, outputs, 1);
   if (!output_open(context, job->header_path, &outputs[1])) {
     output_abandon(&outputs[0]);

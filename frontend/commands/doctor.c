@@ -1,4 +1,4 @@
-// fp8c doctor: looks for each thing that fp8c can need, in the way that its user does.
+// fp8c doctor: looks for each thing that fp8c can need, in the same way as the code that needs it.
 #include <string.h>
 
 #include "codegen/link/toolchain.h"

@@ -40,7 +40,7 @@ static void add_probe(Prober *prober, const Node *node, fp8c_probe_kind kind, fp
   PUSH(graph->arena, prober->readings, reading);
 }
 
-// A cast's operands are gone by the time it is seen, so each value is summed up when it is made.
+// The interpreter has freed a cast's inputs by the time the cast is seen, so each value is summarised when it is made.
 static void summarise(Prober *prober, const Node *node, const float *values, int64_t count) {
   Summary *summary = prober->summaries[node->id] = NEW(prober->graph->arena, Summary);
   summary->least = INFINITY;

@@ -95,8 +95,8 @@ static bool check_patterns_match(const Job *job, Names patterns) {
   return true;
 }
 
-// Loaders take each linear that is not listed for FP8. A head that is tied to the embedding is in no file, and a router
-// may be renamed on loading, so these are listed by pattern.
+// Loaders assume that a linear is in FP8 unless it is listed as wide. A head that is tied to the embedding is in no
+// file, and a router may be renamed on loading, so these are listed by pattern.
 static void list_unseen_modules(Job *job) {
   static const char *const names[] = {"decoder", "embed_out", "lm_head", "output_projection", "proj_out", "router"};
   Arena *arena = job->context->arena;
@@ -226,7 +226,7 @@ static bool write_shards(Job *job) {
   return ok && (job->source.shards.count == 1 || write_index(job));
 }
 
-// A lone file's neighbours may be anything, unless it is where a model's weights would be.
+// A config.json beside a lone file belongs to it only if that file has the usual name of a model's weights.
 static const char *find_config(const Job *job) {
   const char *path = arena_format(job->context->arena, "%sconfig.json", job->source.folder);
   bool belongs = !job->source.is_lone_file || text_equal(job->source.shards.items[0]->name, LONE_SHARD);

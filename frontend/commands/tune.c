@@ -6,8 +6,8 @@
 #include "frontend/files/tuning_file.h"
 #include "ir/base/file.h"
 
-// Clocks drift by more than candidates differ, so a rival is timed between two runs of the holder, and must clearly
-// win.
+// Clocks drift by more than candidates differ, so each candidate is timed between two runs of the best so far, and
+// must clearly beat both.
 #define CLEAR_WIN 0.98
 
 static bool time_candidate(Benchmark *benchmark, int launch, int candidate, double *seconds) {

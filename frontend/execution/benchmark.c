@@ -79,7 +79,7 @@ static bool enqueue_call(void *context, int repetition, void *stream) {
   return loaded_model_step(benchmark->loaded, call);
 }
 
-// Later launches reuse the memory of this one's operands, so the earlier ones make them again.
+// Runs the launches before the chosen one, to make its operands again: later launches have reused their memory.
 static bool lead_up_to(Benchmark *benchmark, int chosen) {
   bool ok = true;
   benchmark->chosen = chosen;

@@ -110,7 +110,7 @@ static bool are_inseparable(const fp8c_descriptor *descriptor, int a, int b) {
   return a != b;
 }
 
-// Beside a factor of 0, any value gives the same shapes.
+// A dimension that is only ever multiplied by 0 gives the same shapes at any value.
 static bool changes_no_shape(const Binding *binding, int dimension) {
   bool changes = false;
   for (int i = 0; i < binding->descriptor->tensor_count; i++)
@@ -169,7 +169,7 @@ static bool open_input(Context *context, const Options *options, const char *pat
   return true;
 }
 
-// Leaves an earlier find alone.
+// Looks in the inputs from last to first, unless *found is already set.
 static bool find_latest(Context *context, const Checkpoint *inputs, int count, const char *name,
                         const StoredTensor **found) {
   while (count && !*found)
@@ -247,7 +247,7 @@ static bool write_tensors(Context *context, const Binding *binding, bool state, 
          safetensors_write(context, output, tensors.items, tensors.count, metadata);
 }
 
-// The state goes into place last: a step that it records has all of its results.
+// The state file is replaced last, so it never records a step whose results were not written.
 bool binding_write_outputs(Context *context, const Options *options, const Binding *binding) {
   Output outputs[2] = {0};
   if (write_tensors(context, binding, false, options->output, &outputs[0]) &&

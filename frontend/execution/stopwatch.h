@@ -11,5 +11,5 @@ typedef struct {
 
 // The median time of one repetition.
 bool stopwatch_seconds(LoadedModel *loaded, const Work *work, double *seconds);
-// Bytes read and written in a second by a streaming copy. A memcpy in a CUDA graph is slower, so it is no ceiling.
+// Bytes read and written in a second by a streaming copy. It uses a kernel, since a memcpy in a graph is slower.
 bool stopwatch_bandwidth(LoadedModel *loaded, double *bytes_per_second);

@@ -13,10 +13,10 @@ typedef struct {
   const char *path;
   const char *folder; // Ends with a slash, or is empty.
   const char *index;  // NULL if there is none.
-  bool is_lone_file;
+  bool is_lone_file;  // `path` names one safetensors file, not an index or a folder.
   LIST(Shard *) shards;
   Table shard_of; // By tensor, from the index.
-  Names indexed;
+  Names indexed;  // The tensors that the index lists.
 } Checkpoint;
 
 // With an index, no shard is opened until it is needed.

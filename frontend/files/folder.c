@@ -50,7 +50,7 @@ bool folder_list_files(Context *context, const char *path, Names *files) {
   return true;
 }
 
-// Renaming cannot replace a mount point, and would leave a shell in a deleted folder.
+// Renaming cannot replace a mount point. Replacing the current folder would leave the user's shell in a deleted one.
 static bool can_be_replaced(Arena *arena, const char *folder) {
   struct stat itself, parent, here;
   return !stat(folder, &itself) && !stat(".", &here) &&

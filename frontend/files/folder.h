@@ -12,14 +12,15 @@ bool folder_make(Context *context, const char *path);
 // What is neither a folder nor hidden, sorted.
 bool folder_list_files(Context *context, const char *path, Names *files);
 
-// A hidden folder beside `target`. While it exists, signals that would end the process wait, so that it can be removed.
+// A hidden folder beside `target`, in which the output is made. Signals that would end the process are blocked while it
+// exists, so that it can be removed first.
 typedef struct {
   const char *target, *path;
   sigset_t held;
 } Staging;
 
 bool staging_start(Context *context, const char *target, Staging *staging);
-// Fails if such a signal has come.
+// Fails if such a signal is pending.
 bool staging_may_go_on(Context *context, const Staging *staging);
-// Renames `made`, which is the folder or a file in it, to the target, unless it is NULL. Removes the rest.
+// Renames `made` (the folder, or a file in it) to the target, and removes the rest. With NULL, it removes everything.
 bool staging_finish(Context *context, const Staging *staging, const char *made);

@@ -6,7 +6,7 @@
 
 enum { LARGEST_FILE = 100 << 20 };
 
-// Python writes these words for numbers that JSON lacks. Their values matter to nothing here.
+// Python writes NaN and Infinity, which JSON lacks. Nothing here needs their values.
 static const char *without_non_finite_numbers(Arena *arena, const Bytes *text) {
   static const char *const words[] = {"Infinity", "NaN"};
   char *copy = arena_copy(arena, text->data, text->bytes);

@@ -123,7 +123,7 @@ static bool parse_header(Reader *reader, const char *json, size_t length) {
   return ok && check_distinct(reader);
 }
 
-// What a file is instead, judged by its first bytes.
+// For a file that is not safetensors: what it seems to be, judged by its first bytes.
 static const char *known_mistake(const char *start) {
   if (!memcmp(start, LFS_POINTER_START, LENGTH_BYTES))
     return LFS_POINTER_ADVICE;

@@ -10,7 +10,8 @@
 #define MODEL_KEY "fp8c.model"
 #define VERSION "1"
 
-// Only a weight's leading axes count: any other may be a token count that one build fixes and the next leaves open.
+// An input's last axis, or a weight's whole shape. Other leading axes may be a token count, which one build fixes and
+// the next leaves open.
 static const char *input_signature(Arena *arena, const fp8c_tensor *input, const Table *states) {
   bool is_weight = table_find(states, arena_format(arena, "%s.amax", input->name));
   Text sizes = text_new(arena);

@@ -6,7 +6,7 @@
 
 typedef struct {
   uint8_t *codes;
-  float *scales;   // They dequantise.
+  float *scales;   // What the codes are multiplied by, to dequantise them.
   double decibels; // The weight's norm over its error's.
 } QuantizedWeight;
 

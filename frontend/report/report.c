@@ -128,7 +128,7 @@ static void add_buffer(cJSON *buffer, const PlannedBuffer *planned) {
                           size_estimate(layout->rows) * size_estimate(layout->pitch) * layout->element_bytes);
 }
 
-// Without a `<`, nothing in the data can end its element.
+// Each `<` is escaped, so that nothing in the data can close the <script> element that holds it.
 static bool print_data(Context *context, Text *page, cJSON *data) {
   const char *json = json_text(context, data);
   for (const char *c = json; c && *c; c++)

@@ -1,10 +1,10 @@
-// --report: one web page, made of a fixed viewer (report/) and this compilation as JSON.
+// --report: one web page, made of a fixed viewer (the other files here) and this compilation as JSON.
 #pragma once
 
 #include "codegen/link/cubins.h"
 
 typedef struct {
-  const char *name, *ir; // The text is NULL if it did not change.
+  const char *name, *ir; // `ir` is NULL if the pass did not change it.
   bool was_off;
 } PassRecord;
 
@@ -27,5 +27,5 @@ typedef struct {
   double bytes_per_second;
 } Times;
 
-// Into a page that was written for the same plan.
+// Adds bench's times to the page at `path`, which must have been written for the same plan.
 bool report_add_times(Context *context, const char *path, const Times *times);

@@ -19,7 +19,7 @@ typedef struct {
 // Zeroed and aligned for any type; never NULL.
 void *arena_allocate(Arena *arena, size_t bytes) __attribute__((returns_nonnull));
 void arena_release(Arena *arena);
-// An empty arena for short-lived work, which fails as `parent` does.
+// An empty arena for short-lived work, with the same `on_exhausted` as `parent`.
 Arena arena_scratch(const Arena *parent);
 
 void *arena_copy(Arena *arena, const void *data, size_t bytes); // Adds a terminating zero byte.

@@ -1,4 +1,4 @@
-// Source positions and errors. The first error of a compilation wins; later ones are its echoes.
+// Source positions and errors. Only a compilation's first error is kept, since later ones tend to follow from it.
 #pragma once
 
 #include "ir/base/text.h"
@@ -15,6 +15,7 @@ typedef struct {
   int offset, length;
 } Position;
 
+// What a whole compilation shares: its memory, and its first error.
 typedef struct {
   Arena *arena;
   const char *error;
@@ -28,7 +29,7 @@ bool fail_usage(Context *context, const char *format, ...) PRINTF_LIKE(2);
 
 // How a message starts: "model.ir:7:3", or "fp8c" if it has no place.
 const char *position_text(Arena *arena, Position where);
-// Whether the user wrote what is there.
+// Whether it lies in a user's file, and not in a built-in source.
 bool position_is_users(Position where);
 // "model.ir:7", without folders, and safe inside a comment of any language that we emit.
 const char *position_brief(Arena *arena, Position where);

@@ -68,7 +68,7 @@ bool output_open(Context *context, const char *path, Output *output) {
   if (output->is_direct) {
     descriptor = text_equal(path, "-") ? dup(STDOUT_FILENO) : open(path, O_WRONLY | O_CLOEXEC);
   } else {
-    if (exists && realpath(path, resolved)) // A link stays a link.
+    if (exists && realpath(path, resolved)) // Replace a symbolic link's target, not the link.
       output->path = arena_format(context->arena, "%s", resolved);
     descriptor = create_sibling(context->arena, output, exists ? status.st_mode & ACCESSPERMS : DEFFILEMODE);
   }
@@ -88,7 +88,7 @@ void output_abandon(Output *output) {
   output->temporary = NULL;
 }
 
-// Before it replaces a file it must be on the disk, or a power cut could lose both.
+// An output that replaces a file must reach the disk first, or a power cut could lose both.
 static bool flush(const Output *output) {
   return !fflush(output->stream) && !ferror(output->stream) &&
          (!output->replaces || !fsync(fileno(output->stream)) || errno == EINVAL);

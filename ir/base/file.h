@@ -1,4 +1,4 @@
-// Whole files in and out. An output is written beside its place and renamed into it, so it is never seen in part.
+// Whole files in and out. An output goes to a temporary file that is then renamed, so it is never seen half written.
 #pragma once
 
 #include <stdio.h>
@@ -14,19 +14,19 @@ bool file_read(Context *context, const char *path, size_t most_bytes, Bytes *con
 
 typedef struct {
   const char *path;
-  const char *temporary; // The sibling's name, once it has one.
-  bool is_direct;        // A device or a pipe has no sibling.
-  bool replaces;
+  const char *temporary; // The temporary file's path; NULL while that file has no name.
+  bool is_direct;        // A device or a pipe, which is written with no temporary file.
+  bool replaces;         // A file is already at `path`.
   FILE *stream;
 } Output;
 
 // The path "-" is standard output.
 bool output_open(Context *context, const char *path, Output *output);
-// Finishes all the outputs, and only if every one is whole puts them in place, in order.
+// Finishes all the outputs, and only if none has failed renames them, in order.
 bool outputs_commit(Context *context, Output *outputs, int count);
 void output_abandon(Output *output);
 
 bool file_write(Context *context, const char *path, const void *data, size_t bytes);
 bool file_copy(Context *context, const char *from, const char *to);
-// Neither need exist yet.
+// Whether two paths lead to one file, which need not exist yet.
 bool files_are_same(const char *a, const char *b);

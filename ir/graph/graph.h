@@ -12,6 +12,7 @@ enum { MAX_OPERANDS = 6, BLOCK_SIZE = 128, MAX_NODES = 4 * 1000 * 1000 };
 
 typedef struct Node Node;
 
+// An op's arguments that are not tensors. Each comment starts with the ops that use the field.
 typedef struct {
   Dim size;  // size
   Dim start; // slice
@@ -20,7 +21,7 @@ typedef struct {
   int axis;                  // slice, concat
   unsigned axes;             // folds: a bit for each reduced axis
   int block[2];              // blockwise ops: a block's rows and columns
-  bool has_bias, has_addend; // matrix ops: their last operands
+  bool has_bias, has_addend; // matrix ops: whether they have these, as their last operands
   bool keepdims, saturate, fast_accum;
 } Attributes;
 
@@ -34,7 +35,7 @@ struct Node {
   // The rest is no part of a node's identity.
   int id;         // Greater than its operands' ids. Indexes side tables.
   bool amax;      // A max of absolute values: never negative, and 0 over nothing.
-  bool blockwise; // Made from values that are one a block, and from scalars.
+  bool blockwise; // Its elements are equal within each block, as a block's amax or scale is.
   Position where;
   const char *name; // A hint for readers; it need not be unique.
   bool is_users;    // The name is one that the user wrote.
@@ -42,16 +43,17 @@ struct Node {
 
 typedef LIST(Node *) NodeList;
 
-// The order is the C interface's: see fp8c_role.
+// What a port is for. The order is the C interface's: see fp8c_role.
 typedef enum { ROLE_INPUT, ROLE_OUTPUT, ROLE_OUTPUT_GRADIENT, ROLE_INPUT_GRADIENT, ROLE_ACCUMULATOR, ROLE_STATE } Role;
 
-// State and accumulators have two ports over one tensor: an input for the old value, and an output for the new.
+// A named input or output. State and accumulators have two ports over one tensor: an input for the old value, and an
+// output for the new.
 typedef struct {
   const char *name;
   Node *node;
   Role role;
-  bool constant;
-  const Node *overwrites; // For such an output, the input.
+  bool constant;          // A `const` input.
+  const Node *overwrites; // For the output of state or an accumulator, its input's node.
 } Port;
 
 typedef struct {
@@ -63,7 +65,7 @@ typedef struct {
   bool trains;
   Table interned;
   NodeList nodes;          // By id, dead ones too.
-  LIST(int) uses;          // By id, during graph_rewrite.
+  LIST(int) uses;          // Each node's number of uses, by id. Valid only during graph_rewrite.
   struct Remarks *remarks; // NULL unless they are wanted.
 } Graph;
 
@@ -72,12 +74,13 @@ Graph *graph_new(Context *context, const char *name);
 Node *graph_intern(Graph *graph, const Node *prototype);
 Node *graph_literal(Graph *graph, float value);
 Node *graph_add_input(Graph *graph, Port port, DType dtype, const Shape *shape, Position where);
-// The same values, whose max is no amax. Over nothing the two differ, so simplifying must not turn one into the other.
+// Wraps a magnitude in a copy, so that its max stays a plain max. Over no elements that is -inf but an amax is 0, so a
+// rewrite must not turn one into the other.
 Node *graph_hide_magnitude(Graph *graph, Node *node);
-// `node` over other operands of the same types.
+// The node like `node`, but with these operands, which have the same types as its own.
 Node *graph_with_operands(Graph *graph, Node *node, Node *const *operands);
 
-// A graph's tensors are its inputs, then the outputs that overwrite none. This gives each output's place among them.
+// A call's tensors are the inputs, then the outputs that overwrite no input. Gives each output's index among them.
 int *graph_output_tensors(const Graph *graph, Arena *arena);
 
 // The nodes that the outputs need, operands first.
@@ -97,8 +100,8 @@ bool node_has_role(const Graph *graph, const Node *node, Role role);
 // The optional operands, or NULL.
 Node *node_bias(const Node *matrix_op);
 Node *node_addend(const Node *matrix_op);
-Node *node_guard(const Node *node);
-// The block_scales that this node is or saves, or NULL.
+Node *node_guard(const Node *node); // A fold's `only_if`.
+// The block_scales op that this node is, looking through `saved`; or NULL.
 const Node *node_block_scales(const Node *node);
 OpClass node_class(const Node *node);
 // A bare number, which takes the other operand's type.
@@ -106,15 +109,16 @@ bool node_is_literal(const Node *node);
 bool node_is_fp8_cast(const Node *node);
 // Whether it has its operand's elements in the same order: a reshape, or a transpose with an axis of size 1.
 bool node_is_reshape(const Node *node);
-// Whether it has its operand's last axis.
+// Whether its last axis has the same size as its operand's, so that rows stay rows.
 bool node_keeps_rows(const Node *node);
 // An abs or an amax, or a view of one.
 bool node_is_magnitude(const Node *node);
 bool node_same_type(const Node *a, const Node *b);
 Dim node_elements(const Node *node);
 Dim node_bytes(const Node *node);
-// The name of the node, or of the value that it only marks or reshapes; NULL if there is none.
+// The node's name; failing that, its operand's, if it is only a mark or a reshape. NULL if there is none.
 const char *node_name_behind(const Node *node);
+// What the fold gives over no elements.
 float node_fold_identity(const Node *node);
 // "bf16[M, 4096]"
 const char *node_type_text(const Graph *graph, const Node *node);

@@ -12,22 +12,23 @@ typedef enum {
 } Op;
 
 typedef enum {
-  CLASS_LEAF,
-  CLASS_MAP,
+  CLASS_LEAF, // Has no operands.
+  CLASS_MAP,  // Elementwise.
   CLASS_CAST,
-  CLASS_IDENTITY, // Gives its operand's elements, broadcast to its own shape.
-  CLASS_FOLD,
-  CLASS_VIEW,
+  CLASS_IDENTITY,  // Gives its operand's elements, broadcast to its own shape.
+  CLASS_FOLD,      // A reduction.
+  CLASS_VIEW,      // Only moves elements.
   CLASS_BLOCKWISE, // Each element has the value of its whole block.
-  CLASS_MATRIX,
+  CLASS_MATRIX,    // A GEMM.
 } OpClass;
 
+// The flags of an elementwise op.
 enum {
-  COMMUTES = 1,
+  COMMUTES = 1,  // Rules match its two operands either way round.
   COMPARES = 2,  // The result is a bool.
   CHOOSES = 4,   // The first operand is a bool.
   EXACT = 8,     // The result is an operand, up to its sign, so it needs no rounding.
-  SQUASHES = 16, // It takes -inf to a finite value, so a mask ends here.
+  SQUASHES = 16, // It makes -inf finite, so --check-finite excuses no infinity that comes after it.
   MAX_PARAMETERS = 10,
 };
 
@@ -36,8 +37,8 @@ typedef struct {
   OpClass class;
   unsigned flags;
   const char *parameters[MAX_PARAMETERS + 1]; // "name" or "name=default", then NULL.
-  float identity;                             // Folds only.
-  Op combine;
+  float identity;                             // Of a fold: its value over no elements.
+  Op combine;                                 // Of a fold: the elementwise op that joins two values.
 } OpInfo;
 
 extern const OpInfo ops[OP_COUNT];

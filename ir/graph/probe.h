@@ -8,13 +8,15 @@ typedef struct {
   bool stats, check_finite, profile;
 } Instruments;
 
-// The operand that a minimum or maximum clamps only as a saturating cast to `type` would, or -1.
+// If the node is a minimum or maximum with a literal bound at or beyond the range of `type`, the index of its other
+// operand; else -1. --stats looks through such a clamp, to count the values that it saturates.
 int node_clamped_operand(const Node *node, DType type);
-// The operand that a product or quotient scales by a smaller value, or -1 for any other node.
+// If the node multiplies or divides a tensor by a scale (one value, or one a row, column or block), the index of that
+// tensor among its operands; else -1.
 int node_scaled_operand(const Node *node);
 
-// False if it only passes its operands' values on.
+// Whether it can give a NaN or an infinity that none of its operands held, so that --check-finite must watch it.
 bool node_can_make_non_finite(const Node *node);
-// By node id: whether an infinity there may be one that the model wrote, such as a mask's. An elementwise op is
-// excused where its operand is infinite too; any other op is excused everywhere.
+// By node id: whether an infinity there may come from a literal in the model, such as a mask's -inf. --check-finite
+// then ignores an elementwise op's infinities where its operand is infinite too, and all of any other op's.
 bool *graph_find_meant_infinities(const Graph *graph);

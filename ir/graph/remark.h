@@ -9,7 +9,7 @@ typedef struct {
   RemarkKind kind;
   const char *pass;
   Position where;
-  Dim bytes; // What an applied one saves in a call, or another costs; 0 if it is not known.
+  Dim bytes; // The traffic that a call saves, if applied; otherwise what it costs. 0 if unknown.
   const char *text;
   int order;
 } Remark;

@@ -57,7 +57,7 @@ int64_t dim_evaluate(Dim dim, const int64_t *open_sizes) {
   return size;
 }
 
-// Names that multiply, such as batch and sequence, are one token count between them.
+// A product of open names, such as batch times sequence, counts as one typical token count.
 double dim_estimate(Dim dim) { return (double)dim.factor * (dim.powers ? TYPICAL_OPEN_SIZE : 1); }
 
 const char *dim_text(Arena *arena, Dim dim, const OpenNames *open) {

@@ -19,6 +19,7 @@ typedef struct {
   Dim dims[MAX_RANK];
 } Shape;
 
+// The names of a graph's open dimensions.
 typedef struct {
   int count;
   const char *names[MAX_OPEN_NAMES];
@@ -32,7 +33,7 @@ bool dim_equal(Dim a, Dim b);
 int dim_power(Dim dim, int name_index);
 // An overflow gives a factor of INT64_MAX, which no shape accepts.
 Dim dim_multiply(Dim a, Dim b);
-// These fail when the result is not a Dim.
+// These return false if the result is no single product, as M + 1 is not.
 bool dim_divide(Dim a, Dim b, Dim *quotient);
 bool dim_add(Dim a, Dim b, Dim *sum);
 // The size for these values of the open names; INT64_MAX on overflow.
@@ -47,7 +48,7 @@ Dim shape_elements(const Shape *shape);
 // A shape as a matrix: its last axis, and all the others together.
 Dim shape_columns(const Shape *shape);
 Dim shape_rows(const Shape *shape);
-// The shape of one value a row.
+// The same shape with a last axis of 1.
 Shape shape_per_row(const Shape *shape);
 // The axis of `shape` that lines up with `axis` of a broadcast result of `rank` axes; 1 if there is none.
 Dim shape_aligned(const Shape *shape, int rank, int axis);

@@ -3,6 +3,7 @@
 
 #include "ir/graph/graph.h"
 
+// One node's result, as an Observer sees it.
 typedef struct {
   const Node *node;
   const float *values;

@@ -94,7 +94,7 @@ static Value apply_operator(const Scope *scope, const Expr *expr, Value left, Va
   return value_tensor(op_apply(&site, expr->op, (Value[]){left, right}));
 }
 
-// `a + b + c + ...` leans left and may be very long, so its spine is a loop.
+// `a + b + c + ...` leans left and may be very long, so its left operands are walked by a loop, not by recursion.
 static Value evaluate_operators(Scope *scope, const Expr *expr) {
   LIST(const Expr *) spine = {0};
   for (; expr->kind == EXPR_OPERATOR; expr = expr->arguments.items[0].value)
@@ -135,8 +135,8 @@ static Value inline_function(Scope *inner, Value *arguments) {
                                       : evaluate_all(inner, &function->results);
 }
 
-// Equal calls of a library func share a mark, and so a gradient. Others do not: a recipe quantises its gradient, so
-// that of a sum is not the sum of the gradients.
+// Equal calls of a library func share one mark, so their gradient is evaluated once, on the sum of what reaches them.
+// Recipes and users' funcs do not: their gradients need not be linear, since they may quantise.
 static Value mark_call(const Site *site, Call call, Value result) {
   Elaborator *elaborator = site->scope->elaborator;
   Arena *arena = site->graph->arena;
@@ -259,7 +259,7 @@ static Value evaluate_call(Scope *scope, const Expr *call) {
   for (int i = 0; i < callee->parameters.count; i++)
     if (matched[i] && (arguments[i] = elaborate_expression(scope, matched[i])).kind == VALUE_ERROR)
       return error;
-  // Any unknown name is a word, which `given` would take for an argument.
+  // An unknown name evaluates to a word, so `given` of a misspelt parameter would silently be true.
   if (callee->native == intrinsic_given && matched[0] && matched[0]->kind == EXPR_NAME &&
       !scope_find(scope, matched[0]->name.text) && !value_is_word(arguments, "none")) {
     Site site = scope_site(scope, call->name.where, "given");
@@ -302,7 +302,7 @@ Value elaborate_expression(Scope *scope, const Expr *expr) {
   return value;
 }
 
-// A library func's `scale` is named after its first argument, as in `w1.scale`.
+// A library func's variable is named after the func's first argument: its `scale` becomes `w1.scale`.
 static const char *qualified_name(const Scope *scope, Name name) {
   const Value *subject = scope->function && !position_is_users(name.where) && scope->names.count
                              ? scope_find(scope, scope->names.items[0].text)

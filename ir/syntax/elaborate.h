@@ -7,7 +7,7 @@
 typedef struct {
   const Definition *function, *gradient;
   const Value *arguments;
-  Node *result, *result_gradient; // The mark; and, once it has been found, its gradient.
+  Node *result, *result_gradient; // The OP_CALL node; and its gradient, once autodiff has found that.
 } Call;
 
 typedef struct {
@@ -16,17 +16,19 @@ typedef struct {
   const char *default_recipe, *forced_recipe;
   Table dimensions; // Name to Dimension, for the user's code.
   LIST(Call) calls;
-  Table call_results;
+  Table call_results;                // From a func and its arguments to the mark, so that equal calls can share one.
   Table states, updates, port_names; // See state.c.
-  bool is_differentiated;            // So calls need no marks.
-  int depth, steps;
+  bool is_differentiated;            // Autodiff has run, so new calls need no marks.
+  int depth, steps;                  // The nesting and the count of evaluations so far. Both have limits.
 } Elaborator;
 
+// A name in an input's shape: fixed by -D, or open.
 typedef struct {
   Dim size;
   bool used;
 } Dimension;
 
+// The variables of a graph, or of one inlined call.
 typedef struct Scope {
   Elaborator *elaborator;
   const Module *module;
@@ -35,7 +37,7 @@ typedef struct Scope {
   int call_depth;
   Table variables;
   NameList names;
-  // Inside built-in code, the user's call that led there. It stands in for positions that the user cannot see.
+  // Inside built-in code, the user's call that led there. Errors and new nodes get its position.
   Position blamed_where;
   const char *blamed_callee;
 } Scope;

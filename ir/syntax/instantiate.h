@@ -3,6 +3,7 @@
 
 #include "ir/syntax/elaborate.h"
 
+// One -D NAME=SIZE.
 typedef struct {
   const char *name;
   int64_t size;
@@ -15,7 +16,7 @@ typedef struct {
   DefineList defines;
   const char *recipe; // For each `linear` that names none. May be NULL.
   bool trains;
-  const char *forced_recipe; // For every `linear`, if it is not NULL.
+  const char *forced_recipe; // Unless NULL, overrides the recipe of every `linear`.
 } Instantiation;
 
 // The elaborator holds the graph, and can extend it with gradients. NULL after an error.

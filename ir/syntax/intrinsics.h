@@ -3,5 +3,5 @@
 
 #include "ir/syntax/syntax.h"
 
-// The module at the root of all others: the ops and the intrinsics.
+// The outermost module, which all others descend from: the ops and the intrinsics.
 Module *intrinsics_module(Context *context);

@@ -111,7 +111,7 @@ static void print_call(const Printer *printer, const Node *node) {
   text_print(printer->out, ")");
 }
 
-// `2 * M` would read back as an f32, so a size that is still a literal is spelt as a query.
+// `2 * M` would read back as an f32 and not as a literal, so such a size is printed as a call of size_of.
 static void print_size(const Printer *printer, Dim size) {
   const char *text = dim_text(printer->graph->arena, size, &printer->graph->open);
   bool negative = *text == '-';

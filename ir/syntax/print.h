@@ -7,7 +7,7 @@
 // be NULL). The other nodes have none, and print inside their user's expression.
 const char **graph_name_nodes(const Graph *graph, const bool *also);
 
-// A name for a node that has none, such as `h.amax`: what it is, after the nearest name behind it.
+// A name for a node that has none, such as `h.amax`: the nearest name among its operands, then what it is.
 const char *node_describe(Arena *arena, const Node *node);
 
 // `comments`, by node id, may be NULL.

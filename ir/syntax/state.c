@@ -7,7 +7,7 @@
 
 static const Value error = {.kind = VALUE_ERROR};
 
-// Marks and views are looked through, so that the choice is the same with and without --train.
+// Marks and views are looked through, so that a tensor has the same state with and without --train.
 static const Node *underlying(const Node *node) {
   while (node->op == OP_CALL || node->op == OP_RESHAPE)
     node = node->operands[0];

@@ -41,7 +41,7 @@ typedef struct {
 typedef struct {
   Name name;
   Expr *fallback; // A func's default.
-  Name qualifier; // The rest describes a graph's input.
+  Name qualifier; // `const` or `state`. This and the rest describe a graph's input.
   Name dtype;
   Expr *shape;
 } Parameter;
@@ -49,6 +49,7 @@ typedef struct {
 typedef LIST(Statement) StatementList;
 typedef LIST(Parameter) ParameterList;
 
+// An intrinsic's C function.
 typedef Value Native(const Site *site, const Value *arguments);
 
 typedef enum {
@@ -84,7 +85,7 @@ typedef struct {
 // A module's names hide its parent's, so a user's `gelu` never changes the library.
 struct Module {
   const Module *parent;
-  bool is_users; // It cannot see its parents' names that start with `_`.
+  bool is_users; // A user's file, which cannot see its parents' names that start with `_`.
   Table callables;
   LIST(Definition *) definitions;
   LIST(Rule) rules;
@@ -106,9 +107,9 @@ void module_add_intrinsics(Context *context, Module *module, const Intrinsic *in
 const Definition *module_find(const Module *module, const char *name);
 
 const Definition *module_find_recipe(const Module *module, const char *name);
-// Only in this module itself: a gradient stands beside its func.
+// Does not look in parents: a gradient is defined in the same module as its func.
 const Definition *module_find_gradient(Arena *arena, const Module *module, const char *name);
-// Checks that each gradient and recipe fits what it belongs to.
+// Checks that each gradient fits its func or op, and that each recipe has a recipe's parameters.
 bool module_check(Context *context, const Module *module);
 // "none, tensorwise, ..."
 const char *module_recipe_names(Arena *arena, const Module *module);

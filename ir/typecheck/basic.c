@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-// A literal must not pass for the result of an op: it would take the next operand's type.
+// The result of an op that changes nothing. A literal becomes f32, or it would take the type of whatever it meets next.
 static Node *unchanged(const Site *site, Node *x) { return node_is_literal(x) ? build_cast(site, x, DTYPE_F32) : x; }
 
 DType op_common_dtype(Node *const *operands, int count) {
@@ -103,7 +103,7 @@ static Node *check_transpose(const Site *site, Node *node, const Value *argument
   return check_and_intern(site, node);
 }
 
-// An open axis can be cut only at multiples of its own names, as where a concat joined it.
+// An open axis can be sliced only at a multiple of its open names: 2 * M at M, say, where a concat joined it.
 static bool expect_bound(const Site *site, const Value *argument, const Node *x, int axis, Dim *bound) {
   Dim size = x->shape.dims[axis];
   if (!expect_size(site, argument, bound))

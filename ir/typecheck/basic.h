@@ -1,4 +1,4 @@
-// The types of every op but those on blocks and the matrix products, whose checks are built on these.
+// Type rules for every op but those on blocks and the matrix products, which build on these.
 #pragma once
 
 #include "ir/typecheck/checks.h"

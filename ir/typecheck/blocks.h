@@ -1,5 +1,5 @@
-// The types of the ops on blocks. A value that is one a block keeps its tensor's whole shape, with the value repeated:
-// the number of blocks along an open axis is no product of dimensions, and arithmetic then needs no new broadcasting.
+// Type rules for the ops on blocks. A block's amax or scale is repeated over the block, so it has the whole tensor's
+// shape. A compact shape would need ceil(M / 128), which no Dim can hold, and a new kind of broadcasting.
 #pragma once
 
 #include "ir/typecheck/basic.h"

@@ -10,7 +10,7 @@
 
 // The first step. It starts `node` with the op's required tensors as operands, and with the first one's type.
 bool check_operands(const Site *site, Op op, const Value *arguments, Node *node);
-// The last step: the finished node, unless it passes a limit on size.
+// The last step: the finished node, unless it exceeds a limit on size.
 Node *check_and_intern(const Site *site, Node *node);
 
 bool check_wide(const Site *site, const Value *argument, const Node *x);

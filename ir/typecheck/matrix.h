@@ -1,4 +1,4 @@
-// The types of matmul and scaled_matmul.
+// Type rules for matmul and scaled_matmul.
 #pragma once
 
 #include "ir/typecheck/value.h"

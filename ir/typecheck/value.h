@@ -1,4 +1,4 @@
-// What an expression gives at compile time: a tensor, or something that an attribute can be.
+// What an expression gives at compile time: a tensor, a size, a word such as `e4m3` or `none`, or a list of values.
 #pragma once
 
 #include "ir/graph/graph.h"
@@ -12,7 +12,8 @@ typedef struct Value {
   const struct Value *items;
   Node *node;
   Dim size; // Any integer, negative ones included.
-  // A word; for other kinds, the name it was written as, so that a variable `tanh` does not hide the word.
+  // A word's text. Other kinds keep the name that they were written as, so that `approximate = tanh` still means the
+  // word where a variable has that name.
   const char *word;
   Position where;
 } Value;
@@ -29,7 +30,7 @@ typedef struct {
   const struct Scope *scope;
 } Site;
 
-// Reports at `culprit` if the user wrote it, else at the call. Returns false.
+// Records an error at `culprit` if the user wrote it, else at the call. Returns false.
 bool site_fail(const Site *site, const Value *culprit, const char *format, ...) PRINTF_LIKE(3);
 
 Value value_tensor(Node *node); // An error for NULL.

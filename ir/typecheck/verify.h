@@ -3,5 +3,5 @@
 
 #include "ir/graph/graph.h"
 
-// Each live node must be what the type checker makes of its own arguments. `culprit` names the pass in the error.
+// Type-checks each live node's arguments again, which must give that node. `culprit` names the pass in the error.
 bool graph_verify(Graph *graph, const char *culprit);

@@ -19,7 +19,7 @@ def _shape_text(library: Library, port: Port, dimensions: Dimensions) -> str:
 
 
 def _solve(equations: list[tuple[Extent, Any]], dimensions: list[Any]) -> None:
-    """Each round takes the extents that have one unknown left."""
+    """Fills in `dimensions`. Each round solves the equations that have only one unknown dimension left."""
     for _ in dimensions:
         for extent, size in sorted(equations, key=lambda equation: len(equation[0].dimensions)):
             unknown = [index for index in extent.dimensions if dimensions[index] is None]

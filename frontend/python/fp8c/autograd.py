@@ -20,7 +20,7 @@ class _Step(torch.autograd.Function):
         ctx: Any, library: Library, origin: str, dimensions: Dimensions, state: list[Tensor], *inputs: Tensor
     ) -> Any:
         *outputs, saved = operators.forward(library.path, origin, dimensions, inputs, state)
-        # State is not saved for backward: a hook might hand back a copy.
+        # State bypasses save_for_backward: a saved-tensor hook might hand back a copy, which would get the update.
         ctx.library, ctx.origin, ctx.dimensions, ctx.state = library, origin, dimensions, state
         ctx.save_for_backward(saved, *inputs)
         ctx.mark_non_differentiable(*(output for output in outputs if output.dtype.itemsize == 1))
@@ -52,7 +52,7 @@ def run_library(
 ) -> list[Tensor]:
     """With `flattens`, an input's leading axes count as one.
 
-    Backward still keeps the input itself: under Inductor, a view would not tell that it had been overwritten.
+    Backward still keeps the input itself: under Inductor, a view would not show that it had been overwritten.
     """
     library = open_library(path)
     used_state = [state[port.name] for port in library.state]
@@ -69,7 +69,7 @@ def run_library(
 
 
 def training_flags(program: Program, differentiated: Sequence[str], has_state: bool) -> tuple[str, ...]:
-    """Without gradients it is still a training build if there is state, since that one's forward changes none."""
+    """With state, even a call without gradients gets a training build: only that build's forward leaves state alone."""
     if 0 < len(differentiated) < len(program.inputs):
         return (f"--train={','.join(differentiated)}",)
     return ("--train",) if differentiated or has_state else ()

@@ -59,7 +59,7 @@ def checked_flags(flags: Sequence[str], *also_refused: str) -> tuple[str, ...]:
 
 
 def explains(flag: str) -> bool:
-    """Such a flag changes no library, and must work even if that is cached."""
+    """Whether the flag only asks for an explanation. It changes no library, and must work even for a cached one."""
     return flag in ("--remarks", "--remarks=json") or flag.startswith("--report=")
 
 
@@ -76,7 +76,7 @@ def target_for(device: torch.device) -> str:
 
 
 def is_whole_library(data: bytes) -> bool:
-    """dlopen would die of a truncated one. The section headers come last."""
+    """dlopen would crash on a truncated library. ELF's section headers come last, so they show that it is whole."""
     if len(data) < 64 or not data.startswith(b"\x7fELF"):
         return False
     start, entry_bytes, entries = struct.unpack_from("<40xQ10xHH", data)
@@ -124,7 +124,7 @@ def _cached(key: str, make: Callable[[], bytes]) -> str:
 
 
 def store(library: bytes) -> str:
-    """A path that is named for these bytes. dlopen knows a library by its path, so it would miss a rewritten file."""
+    """Caches the library under its content's hash. dlopen knows a library by path, and would miss a rewritten file."""
     return _cached(digest(library), lambda: library)
 
 

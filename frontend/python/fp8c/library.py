@@ -133,7 +133,7 @@ class Library:
         return sizes
 
     def saved_bytes(self, dimensions: Dimensions) -> Any:
-        """A little more than `sizes` gives, but a formula."""
+        """An upper bound on what `sizes` gives, as a formula, so that it works on symbolic dimensions too."""
         return sum(term.size(dimensions) for term in self.saved_terms)
 
     def describe_call(
@@ -144,7 +144,7 @@ class Library:
         workspace: torch.Tensor,
         saved: torch.Tensor,
     ) -> abi.Call:
-        """For the current stream. The caller keeps the tensors alive."""
+        """The C interface's description of a call, on the current stream. The caller keeps the tensors alive."""
         addresses = (ctypes.c_void_p * len(self.ports))()
         for port, tensor in tensors:
             addresses[port.place] = tensor.data_ptr()

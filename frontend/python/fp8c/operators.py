@@ -72,7 +72,7 @@ def _backward(
 ) -> list[Tensor]:
     library = open_library(path)
     results = _backward_results(path, origin, dimensions, saved)
-    if saved.data_ptr() % abi.WORKSPACE_ALIGNMENT:  # A hook has moved it.
+    if saved.data_ptr() % abi.WORKSPACE_ALIGNMENT:  # A saved-tensor hook has copied it.
         saved = allocate_area(saved.numel(), saved.device).copy_(saved)
     ports = library.inputs + library.output_gradients + library.state + library.input_gradients
     _call(

@@ -8,10 +8,10 @@ from typing import NamedTuple
 class Origin(NamedTuple):
     label: str  # A module's name.
     lines: dict[str, str]  # By the number of an IR line, the module and Python line behind it.
-    names: dict[str, str]  # By an IR name, the model's.
+    names: dict[str, str]  # From a name in the IR to the PyTorch model's.
 
     def encoded(self) -> str:
-        """An FX graph and an operator's schema can hold a string."""
+        """As a string, since an FX graph and an operator's schema can hold one."""
         return json.dumps(self)
 
     @staticmethod

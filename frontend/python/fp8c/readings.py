@@ -80,7 +80,7 @@ class Cast(NamedTuple):
     dtype: torch.dtype
     amax: float
     scale: float
-    saturated: float  # Shares of the elements.
+    saturated: float  # This and the next are fractions of the elements.
     flushed: float
 
 
@@ -142,7 +142,7 @@ def check_finite() -> None:
     _RAN.clear()
     messages: dict[str, str] = {}
     for site, readings in _Snapshot(ProbeKind.VALUE)._arrived().items():
-        # One infinity spreads to every later layer, so once there is one, only a NaN is news.
+        # One infinity spreads to every later layer, so after the first, only a NaN is reported.
         news = readings[:, WORD_OF_FIRST_NAN] if messages else readings[:, FIRST_WORD_OF_CHECKS:]
         if "NaN" not in messages and news.any():
             for what, message in _findings(site, readings):

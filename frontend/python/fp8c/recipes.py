@@ -42,5 +42,5 @@ class Choices:
 
     @property
     def needs_origins(self) -> bool:
-        """An origin makes equal layers differ, which can cost torch.compile a graph for each."""
+        """Whether messages will name modules. Passing those names can cost torch.compile a graph for each layer."""
         return any(explains(flag) or flag in ("--stats", "--check-finite") for flag in self.flags)

@@ -21,7 +21,7 @@ _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module)\.")
 
 
 def _resident(make: Callable[[], Tensor]) -> Tensor:
-    """Fit for training whatever the mode is now, and used in place by torch.compile's CUDA graphs."""
+    """Makes a tensor that can train even if made in inference mode, and that CUDA graphs use without copying."""
     with torch.inference_mode(False):
         tensor = make()
     torch._dynamo.mark_static_address(tensor, guard=False)
@@ -117,7 +117,7 @@ def _check_fits(key: str, stored: Tensor, present: Tensor) -> None:
 
 
 def _fresh_for_a_recipe(name: str) -> Tensor | None:
-    """The state of this name that some recipe keeps. A weight's second use numbers its own, as in amax_2."""
+    """Fresh state of this name, if some recipe keeps one. A reused weight's names are numbered, as in amax_2."""
     shapes = {name: shape for state in tables().recipes.values() for name, shape in state.items()}
     shape = shapes.get(re.sub(r"_\d+$", "", name))
     return None if shape is None else torch.zeros(shape, dtype=torch.float32)

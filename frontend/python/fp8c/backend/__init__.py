@@ -17,7 +17,7 @@ from fp8c.compiler import build
 from fp8c.recipes import Choices
 from fp8c.state import fresh, move, state_of_weight
 
-MOST_COMPILERS = 4  # Each has threads of its own.
+MOST_COMPILERS = 4  # Compilers that run at once. Each has threads of its own.
 
 
 def _editable_copy(module: GraphModule) -> GraphModule:
@@ -88,7 +88,7 @@ class Backend:
             example(placeholders[history.weight]).new_empty(history.port.shape(()), dtype=history.port.dtype)
             for history in histories
         ]
-        # That cache overlooks fp8c's calls inside a checkpoint, and would give back an earlier process's libraries.
+        # AOTAutograd's cache misses fp8c's calls inside a checkpoint, and would return an earlier process's libraries.
         with torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
             compiled: Any = compile_fx(module, [*example_inputs, *examples], config_patches=settings)
         GRAPHS.append(rewriting.report)

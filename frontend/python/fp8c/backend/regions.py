@@ -32,7 +32,7 @@ class Region:
             yield node
 
     def early_users(self) -> list[Node]:
-        """The other nodes before its last one that need its results. They will have to move behind it."""
+        """Nodes outside the region that use its results but come before its last node. They must move after it."""
         users: dict[Node, None] = {}
         for node in self._span():
             if node not in self.members and any(x in self.members or x in users for x in node.all_input_nodes):
@@ -40,7 +40,7 @@ class Region:
         return list(users)
 
     def origin(self, node: Node) -> Node:
-        """The node that made this one's memory."""
+        """The node whose memory this one shares, looking through views and casts that change nothing."""
         while node in self.members and self.translations[node].kind == Kind.RENAMES:
             node = self.translations[node].operands[0]
         return node
@@ -51,7 +51,7 @@ class Region:
         return next((node for node in self.inputs if same_sizes(example(node).shape[:-1], tokens)), None)
 
     def _can_return(self, output: Node) -> bool:
-        """A result is fresh memory, so it must not stand for a view of something else, or have other strides."""
+        """fp8c returns new, contiguous memory, which cannot stand for a view or for a tensor with other strides."""
         origin = self.origin(output)
         if origin not in self.members or self.translations[origin].kind == Kind.SLICES:
             return False

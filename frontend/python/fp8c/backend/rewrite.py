@@ -41,7 +41,7 @@ class History(NamedTuple):
 
 
 def _forget_size_queries(graph: Graph) -> None:
-    """A tensor that is only asked for its size would otherwise have to exist."""
+    """Drops repeated and unused size queries, which would force a region to return a tensor only for its size."""
     known: dict[object, Node] = {}
     for node in graph.nodes:
         if isinstance(size := example(node), torch.SymInt):
@@ -56,7 +56,7 @@ def _forget_size_queries(graph: Graph) -> None:
 
 class GraphRewriter:
     def __init__(self, rewriting: Rewriting, module: GraphModule, inputs: Mapping[Node, int]) -> None:
-        """`inputs` has the placeholders that are the outermost graph's, with their places there."""
+        """`inputs` maps each placeholder that stands for an input of the outermost graph to that input's index."""
         self.rewriting, self.module, self.graph, self.inputs = rewriting, module, module.graph, inputs
         self.histories: dict[History, Node] = {}  # The placeholders that it has added, in order.
         self.translations: dict[Node, Translation] = {}
@@ -87,11 +87,11 @@ class GraphRewriter:
         }
 
     def _call(self, region: Region, source: Source, origin: str) -> dict[Node, Node]:
-        """Adds the call behind the region, and returns what stands for each of its outputs."""
+        """Adds the call after the region's last node, and returns what stands for each of its outputs."""
         graph, last = self.graph, region.steps[-1].node
         device = example(last).device
         state = {name: self._placeholder_for(history) for name, history in self._state_for(source, device).items()}
-        # Backward reads the inputs again, where eager PyTorch might have kept something else.
+        # Backward reads the inputs again, so they are cloned if a later op may change one in place.
         protects = any(node > last and may_mutate(node) for node in graph.nodes)
         with graph.inserting_before(last.next):
             arguments = [
@@ -161,7 +161,7 @@ class GraphRewriter:
             report.left_ops[name, reason] += 1
 
     def rewrite(self) -> list[History]:
-        """Returns what the graph now takes after its own inputs."""
+        """Rewrites the graph, and returns the histories that it now takes after its own inputs."""
         _forget_size_queries(self.graph)
         for node in list(self.graph.nodes):
             if node.target is torch.ops.higher_order.tag_activation_checkpoint:

@@ -23,12 +23,12 @@ LINEARS = "linear", "addmm"
 
 
 class Untranslatable(Exception):
-    """Its text is the reason."""
+    """The node cannot become IR. The message says why."""
 
 
 class Kind(enum.Enum):
     COMPUTES = enum.auto()
-    RENAMES = enum.auto()  # Gives its operand's own memory.
+    RENAMES = enum.auto()  # Its result is its operand's own memory, as a view's is.
     SLICES = enum.auto()
 
 
@@ -41,7 +41,7 @@ def op_name(node: Node) -> str:
 
 
 def same_sizes(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    """Only what is known already: asking would add a guard, and so a recompilation."""
+    """Whether they are already known to be equal. Comparing symbols would add a Dynamo guard, and so recompile."""
     return len(a) == len(b) and all(statically_known_true(x == y) for x, y in zip(a, b, strict=True))
 
 
@@ -93,7 +93,7 @@ class Translation:
         return f"({float(value)!r})" if value < 0 else repr(float(value))
 
     def guard(self) -> None:
-        """Only once it is in a region, since each new value of these numbers then compiles again."""
+        """Has Dynamo guard on the numbers in the template. Call it only in a region: each new value recompiles."""
         for symbol in self.symbols:
             guard_scalar(symbol)
 
