@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
   bool minimal;                   // -O0
-  LIST(RuleSwitch) rule_switches; // Each -f that names no pass.
+  LIST(RuleSwitch) rule_switches; // Each -f that names no pass, and so should name a user's rule.
   Switch switches[MAX_PASSES];
   bool print_after[MAX_PASSES];
   GradientChoices gradients;
@@ -43,7 +43,7 @@ typedef struct Pass {
   bool (*run)(Pipeline *pipeline, const struct Pass *pass);
   bool optional;
   const char *rules; // The text of its rule file.
-  Fusions allows;
+  Fusions allows;    // What the scheduler may do if this pass is on.
   const char *summary;
 } Pass;
 
@@ -58,5 +58,5 @@ const Module *pass_parse_rules(const Pipeline *pipeline, const Pass *pass);
 typedef void AfterPass(void *state, const Pipeline *pipeline, int pass, bool was_off);
 // Runs and verifies each pass that is on.
 bool passes_run(Pipeline *pipeline, AfterPass *after, void *state);
-// Runs only what gives the graph its meaning, for the interpreter.
+// Runs only the passes that the interpreter needs: differentiation, and no optimisation.
 bool passes_run_for_meaning(Pipeline *pipeline);

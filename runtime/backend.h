@@ -9,8 +9,8 @@ typedef struct Backend {
   bool checks_workspace;                                                 // See poison.h.
   fp8c_status (*open)(const Program *program, int device, void **state); // Sets *state, for close, even if it fails.
   void (*close)(void *state);
-  const char *(*gemm_provider)(void *state); // The GPU and library that a tuning holds for.
-  // These two bracket a call's launches.
+  const char *(*gemm_provider)(void *state); // Names the GPU and library, since a tuning holds only for those.
+  // These two come before and after a call's launches.
   fp8c_status (*enter)(void *state);
   void (*leave)(void *state);
   fp8c_status (*launch)(void *state, int kernel, unsigned blocks, void **arguments, void *stream);

@@ -12,27 +12,30 @@ typedef struct {
   int64_t divisor, multiple, least, most;
 } Size;
 
+// a times b.
 typedef struct {
   Size a, b;
 } Product;
 
+// Where a buffer lies.
 typedef enum {
   SPACE_TENSOR,
   SPACE_SAVED,
   SPACE_PREPARED,
-  SPACE_READINGS, // From the one that `tensor` numbers.
+  SPACE_READINGS, // The caller's readings, starting at the one whose index is in `tensor`.
   // The rest make up the workspace, from the bottom up.
   SPACE_ACCUMULATOR, // Starts each call at zero.
-  SPACE_UNSHARED,
-  SPACE_WORKSPACE, // Shares its memory with buffers that live at other times.
-  SPACE_GEMM,      // So does the scratch memory of one GEMM, whose size is the backend's choice.
+  SPACE_UNSHARED,    // Has its part of the workspace to itself.
+  SPACE_WORKSPACE,   // Shares its memory with buffers that live at other times.
+  SPACE_GEMM,        // So does the scratch memory of one GEMM, whose size is the backend's choice.
 } Space;
 
 enum { NO_BUFFER = -1, NO_TENSOR = -1, NO_LAUNCH = -1 };
 
 typedef struct {
   Space space;
-  int tensor; // For SPACE_WORKSPACE, a result that is written later: the buffer lodges there if it fits.
+  int tensor; // Its index in the descriptor. For SPACE_WORKSPACE, a result that is written later, whose memory this
+  // buffer borrows if it fits; or NO_TENSOR.
   int first_launch, last_launch;
   int element_bytes;
   Size rows, pitch;
@@ -95,7 +98,7 @@ typedef struct {
 enum { GEMM_CANDIDATES = 8 };
 
 typedef struct {
-  fp8c_descriptor descriptor; // First, so that it leads back to the program.
+  fp8c_descriptor descriptor; // Must stay the first field: the runtime casts a descriptor back to its Program.
   const struct Backend *backend;
   int architectures[MAX_TARGETS]; // Of each kernel's cubins, such as 90; then zeros.
   unsigned capabilities;          // What the plan counts on. The cpu target refuses the GEMMs that need more.
@@ -105,9 +108,9 @@ typedef struct {
   const Buffer *buffers;
   const Launch *launches;
   const Tuning *tunings;         // NULL, or ends with a NULL key.
-  const int *offset_order;       // The buffers that share memory, from the bottom up; then NO_BUFFER.
+  const int *offset_order;       // The buffers that share memory, lowest offset first; then NO_BUFFER.
   int clear_kernel, gemm_kernel; // -1 if the model needs none.
-  bool marks_ranges;
+  bool marks_ranges;             // Built with --profile.
 } Program;
 
 extern const struct Backend fp8c_cuda_backend, fp8c_host_backend;

@@ -97,7 +97,7 @@ template <class B, class Rows> DEVICE Vec<f32, CHUNK> amax_down_columns(B &block
   return mine;
 }
 
-// Scales go where cuBLASLt wants them. A TRANSPOSED matrix is the domain's transpose, so its GEMM sums over the
+// Scales go where cuBLASLt wants them. With TRANSPOSED, the matrix is the domain's transpose, so its GEMM sums over the
 // domain's rows.
 constexpr bool TRANSPOSED = true;
 

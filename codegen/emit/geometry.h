@@ -5,16 +5,17 @@
 #include "runtime/program.h"
 
 typedef struct {
-  int across, down, rows, chunks;
-  int staging_bytes;
-  bool persistent; // The grid is limited, and each block takes many places: to finish its column folds once, or to
-                   // leave a closed guard soon.
-  bool ragged; // Some chunk of eight elements may be cut short or misaligned.
-  bool backwards;
+  int across, down;  // A block's threads form a grid of this size.
+  int rows, chunks;  // Each thread takes this many rows, and in each this many chunks of eight elements.
+  int staging_bytes; // Shared memory, for transposes and column reductions.
+  bool persistent; // The grid is limited, and each block loops over many tiles. A column reduction then has few partial
+                   // results, and a kernel whose guard is false has few blocks to start.
+  bool ragged;     // Some chunk may be cut short or misaligned.
+  bool backwards;  // Blocks start from the end, where the kernel before has left data in L2.
   Size row_blocks, column_blocks;
 } Geometry;
 
 Geometry geometry_choose(const Body *body);
 Size size_of_dim(Dim dim);
-// At least one, even for no elements.
+// How many blocks cover the extent: at least one, even for no elements.
 Size blocks_for(Dim extent, int per_block);

@@ -7,7 +7,7 @@
 typedef struct {
   Arena *arena;
   Table taken;
-  OpenNames open; // The open dimensions' identifiers.
+  OpenNames open; // The identifiers of the open dimensions, which are claimed first.
 } Identifiers;
 
 Identifiers identifiers_new(Arena *arena, const OpenNames *open);

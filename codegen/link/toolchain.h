@@ -17,5 +17,5 @@ const char *build_folder_path(const BuildFolder *build, const char *name);
 bool build_folder_put(const BuildFolder *build, const char *name, const void *data, size_t bytes);
 // $CC or $CXX, which may hold several words; or the usual name.
 const char *compiler_command(Compiler compiler);
-// Runs that with no shell. `arguments` is split at spaces too.
+// Runs that compiler in the folder, with no shell. `arguments` is split at spaces too.
 bool build_folder_compile(const BuildFolder *build, Compiler compiler, const char *arguments);

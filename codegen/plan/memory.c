@@ -11,11 +11,12 @@ enum {
   ALIGNMENT_AND_GAP = 2 * FP8C_WORKSPACE_ALIGNMENT
 };
 
+// A buffer's life in launches, and its place in memory for a typical batch.
 typedef struct Interval {
   Buffer *buffer;
   double bytes, offset;
   double pressure;             // The most bytes that are live at some time when this is.
-  struct Interval *next_alias; // A list that starts at their result.
+  struct Interval *next_alias; // The buffers that borrow a result's memory form a list, which starts at that result.
 } Interval;
 
 typedef LIST(Interval *) Intervals;

@@ -3,7 +3,7 @@
 
 #include "passes/fusion/schedule.h"
 
-// Moves them to PHASE_PREPARE. The steps are in `producer`, and not yet merged.
+// Moves those steps to PHASE_PREPARE. It runs before merging, while each step has one root.
 void hoist_constant_steps(Schedule *schedule, NodeList live);
 bool hoist_reads_only_constants(const Schedule *schedule, const Step *step);
 // Why such a step still runs at each call, or NULL.

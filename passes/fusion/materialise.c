@@ -15,7 +15,7 @@ typedef struct {
   NodeList live;
   int *visited_in, *walks; // By node id, the last walk that saw it; and how many there have been.
   Phase *phases;
-  int64_t *piece_width; // The widest shifted_columns that straddles no concat in the tree.
+  int64_t *piece_width; // The widest piece that straddles no concat in the tree.
 } Materialiser;
 
 static bool is_always_stored(const Schedule *schedule, Node *node) {
@@ -243,7 +243,7 @@ void materialise_values(Schedule *schedule) {
   assign_phases(&materialiser);
   EACH (node, materialiser.live)
     materialiser.piece_width[(*node)->id] = piece_width(&materialiser, *node);
-  // The indexed path cuts values that steps built before it have inlined, so those are built again.
+  // The indexed path materialises values that steps built before it have inlined, so those are built again.
   boundaries->may_materialise = true;
   do {
     boundaries->did_materialise = false;

@@ -16,7 +16,7 @@ typedef enum {
   // Otherwise a row amax would take its cast into a kernel of whole rows, which can write no transposed copy, before it
   // has met the column amax that reads the same bytes.
   ROUND_SIBLINGS,
-  ROUND_PRODUCERS, // A row statistic joins its users before a passer-by can turn its kernel into tiles.
+  ROUND_PRODUCERS, // A row statistic joins its users before an unrelated merge can turn its kernel into tiles.
   ROUND_ANY,
   ROUND_LAUNCHES, // Tiny kernels that share nothing: one GEMM's scales, or the updates of state.
 } Round;
@@ -105,7 +105,8 @@ static double saving_over(const Merger *merger, const Merge *merge, Domain domai
                  ? body_bytes_moved(&body)
                  : body_bytes_read(first) + body_bytes_read(second) - body_bytes_read(&body);
   arena_release(&scratch);
-  // A scale counts as a sibling only of a kernel that reads all that it reads: any other would have to wait for it.
+  // Kernels of different domains merge in this round only if one reads all that the other does. Otherwise a large
+  // kernel could absorb a scale that others would then have to wait for.
   if (merger->round == ROUND_SIBLINGS && !domain_equal(first->domain, second->domain) &&
       saving < MIN(body_bytes_read(first), body_bytes_read(second)))
     return 0;
@@ -130,7 +131,8 @@ static bool finds_path(const Merger *merger, const Merge *merge) {
   return merger->follows[merge->second->position];
 }
 
-// Then the second can join the first where that stands, however far apart they are, and there is no path to look for.
+// Whether the second is far behind the first, but needs nothing from between them. It can then join the first in place,
+// with no search for a cycle.
 static bool is_ready_early(const Merger *merger, const Merge *merge) {
   bool ready = merge->second->position - merge->first->position > FAR_APART;
   EACH (read, merge->second->reads) {

@@ -1,4 +1,4 @@
-// The second phase of scheduling: kernels that touch the same bytes become one.
+// The second stage of scheduling: kernels that touch the same bytes become one.
 #pragma once
 
 #include "passes/fusion/schedule.h"
@@ -7,7 +7,7 @@ void merge_kernels(Schedule *schedule);
 
 typedef struct {
   const char *reason;
-  const Node *awaited; // Or the first's value that the second must wait for.
+  const Node *awaited; // Instead of a reason: a result of the first kernel that the second must wait for.
 } Obstacle;
 
 // What keeps two kernels of one phase apart, by the tests that merging makes.

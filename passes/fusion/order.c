@@ -44,7 +44,7 @@ static bool only_rescales(const Step *step) {
 
 // A step whose results leave the phase runs soon, so that its operands die early: otherwise every weight gradient would
 // wait for the end of backward. It only lets pass the GEMMs that were waiting for the same kernel, whose operands can
-// then lodge in its result. A GEMM counts as such a step if a last kernel only rescales its result.
+// then alias its result. A GEMM counts as such a step if a last kernel only rescales its result.
 static void hasten_results(Schedule *schedule, Arena *arena) {
   Place *places = present_places(schedule, arena);
   bool *has_reader = NEW_ARRAY(arena, bool, schedule->steps.count);

@@ -1,4 +1,4 @@
-// The last phase of scheduling: an order in which buffers die young.
+// The last stage of scheduling: an order that keeps buffers' lives short, and so the workspace small.
 #pragma once
 
 #include "passes/fusion/schedule.h"

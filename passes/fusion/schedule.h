@@ -11,15 +11,16 @@ typedef enum { FUSE_PRODUCERS = 1, FUSE_AMAX_CAST = 2, FUSE_TRANSPOSE = 4, HOIST
 // Kernels merge only within a phase. State is written last, once nothing needs its old value.
 typedef enum { PHASE_PREPARE, PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE } Phase;
 
+// One GEMM, or one fused kernel.
 typedef struct Step {
   Phase phase;
   bool is_gemm;
   Gemm gemm;
   Body body;
-  NodeList roots, reads;
-  int position;
-  int depth;                // The most steps of its phase that lie between the inputs and this one.
-  struct Step *merged_into; // Set once it is gone.
+  NodeList roots, reads;    // The values that it makes, and those that it loads.
+  int position;             // In the schedule.
+  int depth;                // The length of the longest chain of its phase's steps that leads to it.
+  struct Step *merged_into; // The step that has absorbed this one, if one has.
 } Step;
 
 typedef LIST(Step *) StepList;
@@ -32,6 +33,7 @@ typedef struct {
   StepList steps;
 } Schedule;
 
+// The node whose buffer holds this one: see Storage.
 Node *schedule_holder(const Schedule *schedule, const Node *node);
 // Prints the IR with each stored value's step as a comment.
 void schedule_print(Text *out, const Schedule *schedule);

@@ -8,7 +8,7 @@ static void rebuild(Schedule *schedule, Step *step) {
   step->reads = step->body.reads;
 }
 
-// How the kernel's traffic changes under the present cuts; infinite if it can no longer be built as well.
+// How the kernel's traffic changes with the values now materialised; infinite if it can no longer be built as well.
 static double traffic_change(Schedule *schedule, const Step *step) {
   Arena scratch = arena_scratch(schedule->graph->arena);
   Body body = body_build(&schedule->boundaries, &scratch, step->roots, step->body.domain);

@@ -182,7 +182,7 @@ static Term *row_fold(Builder *builder, Node *fold, Term *operand) {
                : add_term(builder, (Term){TERM_ROW_FOLD, fold, row_access, .span = SPAN_ROW, .operands = {operand}});
 }
 
-// A fold or transpose of this same kernel is there only if the block has all of its operand.
+// A fold or transpose that this same kernel makes can be used only if a thread block sees all of its operand.
 static Term *finished_here(Builder *builder, Node *node, Access access, const Production *production) {
   bool per_row = access.span == SPAN_ROW || (access.span == SPAN_SCALAR && dim_is(builder->body.domain.rows, 1));
   if (production->kind != WRITE_FOLDED || production->result != SPAN_ROW || !per_row) {
@@ -242,7 +242,7 @@ static Term *term_for(Builder *builder, Node *node, Access access) {
     access = scalar_access;
   bool saved = node->op == OP_SAVED;
   node = saved ? builder->boundaries->storage.holder[node->id] : node;
-  bool loaded = !contains(builder->roots, node) && // In prepare, a saved value can meet its maker.
+  bool loaded = !contains(builder->roots, node) && // In prepare, one kernel can both make a value and use it as saved.
                 (saved || (builder->boundaries->materialised[node->id] && !folds_again(builder, node, access)));
   if (!loaded && builder->boundaries->reloaded[node->id])
     return refuse(builder, "fuse-producers is off");

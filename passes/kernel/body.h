@@ -1,10 +1,12 @@
-// What one kernel computes: its roots' elementwise trees, laid over a domain, as a list of terms and writes.
+// What one kernel computes. Its roots are the values that it is there to make. Each root's expression tree is followed
+// back to materialised values and laid over the kernel's domain, which gives a list of terms and a list of writes.
 #pragma once
 
 #include "passes/kernel/domain.h"
 
-// Element (r, c) of the domain is element r * width + offset + c of a value, less the parts that its span lacks.
-// Since this is a flat index, reshapes are free, and a last-axis slice or concat only moves the shifted_columns.
+// Which elements of a value the domain covers: position (r, c) is the value's flat index r * width + offset + c,
+// without the r or the c if the span lacks it. So a reshape changes nothing, and a last-axis slice or concat only the
+// offset.
 typedef struct {
   Span span;
   Dim width;
@@ -14,23 +16,24 @@ typedef struct {
 typedef enum {
   TERM_LOAD,
   TERM_COMPUTE,    // An elementwise op, a cast or a literal.
-  TERM_COMBINE,    // Joins two pieces of a fold's operand.
-  TERM_ROW_FOLD,   // Finished within the kernel, which holds whole rows.
-  TERM_BLOCK_AMAX, // Finished within the kernel, whose tiles line up with the blocks.
+  TERM_COMBINE,    // Joins two pieces of a fold's operand, when that is wider than the domain.
+  TERM_ROW_FOLD,   // A reduction along a row, complete at once because a block holds whole rows.
+  TERM_BLOCK_AMAX, // Complete at once because tiles line up with the 128-blocks.
   // The indexed path: each element finds its own address in stored operands.
   TERM_INDEXED_OP,   // A view, a fold over awkward axes, or an op on blocks.
   TERM_INDEXED_LOAD, // Of a value that is broadcast to `shape`, or padded along another axis.
 } TermKind;
 
+// One instruction of the kernel: a node, at one access.
 typedef struct Term {
   TermKind kind;
   Node *node;
   Access access;
-  Span span; // No wider than the access's.
+  Span span; // Along which the result really varies. It may be fewer axes than the access has.
   int index;
   struct Term *operands[3];
-  Node *sources[2]; // The stored values that it reads.
-  const Shape *shape;
+  Node *sources[2];   // The materialised values that it reads from memory.
+  const Shape *shape; // For a TERM_INDEXED_LOAD.
 } Term;
 
 typedef struct {
@@ -48,40 +51,44 @@ typedef enum {
 
 typedef struct {
   const char *refusal; // Why these roots cannot be one kernel, or NULL.
-  const Node *awaited; // The value that one needs from another, if that is why.
+  const Node *awaited; // If that is why: a value that one root needs, and that is whole only when the kernel ends.
   Domain domain;
   Layout layout;
   LIST(Term *) terms; // Operands first.
   LIST(Write) writes;
   NodeList reads;
-  const Term *guard; // If this is false, the kernel leaves at once. The terms before it are the ones that it needs.
+  const Term *guard; // The condition of `only_if`: the kernel exits early if it is false. Earlier terms compute it.
 } Body;
 
-// Where trees stop. Each array is indexed by node id.
+// Where expression trees end and loads begin. Each array is indexed by node id.
 typedef struct {
   Storage storage;
-  bool *materialised;   // Other kernels load this value instead of computing it again.
-  bool *reloaded;       // Even its own kernel's other roots must load it.
-  bool *unread;         // A root that nothing outside its kernel needs, so it is not written.
-  bool may_materialise; // Cut where the indexed path needs a stored operand, instead of refusing.
-  bool did_materialise;
+  bool *materialised; // It is in memory, so other kernels load it instead of computing it again.
+  bool *reloaded;     // It is read back from memory even by the kernel that makes it, because a fusion is switched off.
+  bool *unread;       // A root that nothing outside its kernel needs, so it is not written.
+  // The indexed path can read only from memory. With may_materialise, body_build then materialises the operand, and
+  // sets did_materialise; without it, the body is refused.
+  bool may_materialise, did_materialise;
 } Boundaries;
 
 Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, Domain domain);
 
 int body_count_terms(const Body *body, TermKind kind, Span span);
 int body_count_writes(const Body *body, WriteKind kind, Span span);
-int body_count_indexed(const Body *body); // Scalars cost nothing, and are left out.
+int body_count_indexed(const Body *body); // Scalars cost nothing, and are not counted.
+// Whether it takes block amaxes or writes block scales.
 bool body_has_blocks(const Body *body);
 bool body_casts_to_fp8(const Body *body);
 // Whether it is an amax that needs all the rows of a tile.
 bool term_spans_tile(const Term *term);
+// Whether its tiles must be 128 x 128, to line up with blocks of that height.
 bool body_needs_square_tiles(const Body *body);
+// Whether it is so small that one thread block does all of it.
 bool body_is_single_block(const Body *body);
 // Whether an earlier write is another piece of the same value.
 bool body_writes_before(const Body *body, const Write *write);
 bool body_computes(const Body *body, const Node *node);
-// What lies behind a guard counts for nothing: it seldom runs.
+// Bytes that this term reads. 0 for the terms after the kernel's early exit, which seldom run.
 Dim term_bytes_read(const Body *body, const Term *term);
 Dim write_bytes(const Body *body, const Write *write);
 // Exact when every dimension is fixed; otherwise for a typical batch.

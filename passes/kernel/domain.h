@@ -1,12 +1,12 @@
-// A kernel views its work as one matrix, its domain. This module finds the matrix that suits a stored value.
+// A kernel views its work as one matrix, its domain. This module finds the matrix that suits a materialised value.
 #pragma once
 
 #include "passes/kernel/storage.h"
 
 enum {
-  LONGEST_HELD_ROW = 16384, // What one block's registers can hold.
-  MAX_PIECES = 8,
-  LARGEST_TINY_FOLD = 32,
+  LONGEST_HELD_ROW = 16384,    // The elements that one thread block's registers can hold.
+  MAX_PIECES = 8,              // A value that is wider than the domain is made in pieces, side by side.
+  LARGEST_TINY_FOLD = 32,      // See fold_is_tiny.
   LARGEST_SINGLE_BLOCK = 2048, // A flat kernel of this many elements is one block.
 };
 
@@ -19,23 +19,24 @@ typedef enum { SPAN_SCALAR = 0, SPAN_ROW = 1, SPAN_COLUMN = 2, SPAN_FULL = SPAN_
 
 typedef enum { WRITE_PLAIN, WRITE_TRANSPOSED, WRITE_FOLDED, WRITE_BLOCK_SCALES } WriteKind;
 
-// How a kernel makes a stored value: it computes `source` over `domain`, and writes that.
+// How a kernel makes a materialised value: it computes `source` over `domain`, and writes that in the way of `kind`.
 typedef struct {
   WriteKind kind;
-  Span result; // What a fold leaves.
+  Span result; // For a fold: one value, one a row, or one a column.
   Node *source;
   Domain domain;
 } Production;
 
-// A fold of a few inputs, such as an amax history, which each thread can do for itself.
+// Whether it reduces a few values of an input, such as an amax history. Each thread then does that for itself.
 bool fold_is_tiny(const Storage *storage, const Node *node);
 Production production_of(const Storage *storage, Node *node);
-// Whether they are written from the transpose of their matrix.
+// Whether these block scales belong to a transposed copy, and so are written from the matrix before it is transposed.
 bool block_scales_are_transposed(const Node *scales);
 bool domain_equal(Domain a, Domain b);
+// Whether one thread block can keep a whole row in registers.
 bool domain_holds_rows(Domain domain);
-// How many windows of the domain's width make `width`, or 0 if a kernel cannot walk it that way.
+// How many pieces of the domain's width make up `width`, or 0 if it cannot be split that way.
 int domain_pieces(Domain domain, Dim width);
-// Whether tiles over a shifted_columns of that width start and end where its blocks do.
+// Whether the piece at `offset` of a value of this width starts and ends where the value's 128-blocks do.
 bool domain_follows_blocks(Domain domain, Dim width, int64_t offset);
 Dim domain_elements(Domain domain, Span span);

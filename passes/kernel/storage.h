@@ -5,9 +5,9 @@
 
 // Each array is indexed by node id.
 typedef struct {
-  Node **holder; // The node whose buffer holds this one: a reshape, or a `saved`, shares its operand's.
-  bool *pad_columns, *pad_rows;
-  bool *saved; // Backward reads it, so it lies among the saved values.
+  Node **holder;                // The node whose buffer holds this one: a reshape, or a `saved`, shares its operand's.
+  bool *pad_columns, *pad_rows; // Its buffer is rounded up to GEMM_ALIGNMENT along that axis.
+  bool *saved;                  // Backward reads it, so it lies in the caller's `saved` area.
 } Storage;
 
 Storage storage_analyse(const Graph *graph, Arena *arena);

@@ -45,8 +45,8 @@ static Value holds(const Site *site, const Value *arguments) {
 static Value is_scale_for(const Site *site, const Value *arguments) {
   TENSORS(pair, 2);
   const Shape *s = &pair[0]->shape, *x = &pair[1]->shape;
-  Shape turned = {2, {shape_columns(x), shape_rows(x)}}, both;
-  bool fits = s->rank <= 2 && x->rank == 2 && shape_broadcast(s, &turned, &both) && shape_equal(&both, &turned);
+  Shape transposed = {2, {shape_columns(x), shape_rows(x)}}, both;
+  bool fits = s->rank <= 2 && x->rank == 2 && shape_broadcast(s, &transposed, &both) && shape_equal(&both, &transposed);
   bool is_vector = dim_is(shape_rows(x), 1) || dim_is(shape_columns(x), 1);
   return value_bool(fits && !is_vector && (dim_is(shape_rows(s), 1) || dim_is(shape_columns(s), 1)));
 }

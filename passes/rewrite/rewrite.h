@@ -7,7 +7,7 @@
 
 enum { LARGEST_PATTERN = 32 }; // In operations.
 
-// A name that every rule can use in its guards.
+// A truth about the compilation, such as what the target can do, that every rule's guards can use by name.
 typedef struct {
   const char *name;
   bool holds;
@@ -19,7 +19,7 @@ typedef struct {
   const Fact *facts;
   int fact_count;
   int *fired;       // If given, counts each rule's uses.
-  Remark on_firing; // Its kind and its pass.
+  Remark on_firing; // The kind and the pass of the remark that each use of a rule makes.
 } Rewriting;
 
 // Applies the rules until none changes the graph.

@@ -7,18 +7,18 @@
 const char *const recompute_names[RECOMPUTE_COUNT] = {"auto", "weights", "all"};
 
 typedef struct {
-  bool forward; // The forward outputs need it.
-  bool late;    // It needs a gradient, or the state as backward finds it.
-  bool touched; // Some kernel of backward computes or reads it in any case.
-  bool weight;  // It leads to the second operand of a forward GEMM, or is made only from what does.
-  bool feeds_gemm;
+  bool forward;     // The forward outputs need it.
+  bool late;        // Only backward can compute it: it needs a gradient, or the state as backward finds it.
+  bool touched;     // Some kernel of backward computes or reads it in any case.
+  bool weight;      // It leads to the second operand of a forward GEMM, or is made only from what does.
+  bool feeds_gemm;  // A GEMM of backward reads it.
   bool small;       // A reduction, or made from reductions alone.
   bool extra_fold;  // Small, and takes a reduction that forward would not otherwise make.
   bool normalises;  // It uses statistics. Its gradient then needs whole rows, and cannot share a transposing kernel.
   bool reread;      // Backward reads all of its large sources in any case, in a kernel that could compute it too.
   bool from_gemm;   // A large value that is made from a GEMM's result.
   bool joins_gemms; // A sum of two such. Along a residual stream, computing it again would take every earlier layer's.
-  bool saved, cloned;
+  bool saved, cloned; // Forward stores it; backward needs a version of it.
   Node *in_backward;
 } Traits;
 
@@ -141,7 +141,8 @@ static Node *saved(Graph *graph, Node *node) {
   return build_unary(&(Site){.graph = graph, .where = node->where}, OP_SAVED, node);
 }
 
-// A constant would be the same node in both passes, so it is tied to backward where it is still a scalar.
+// A broadcast constant would be one node in both parts, and so be stored whole. Saving its scalar gives backward its
+// own.
 static Node *backward_version(const Splitter *splitter, Node *node) {
   Node *operands[MAX_OPERANDS] = {0};
   if (OF(node)->saved)

@@ -1,5 +1,5 @@
-// Separates a differentiated graph's two passes. Afterwards backward sees forward's values only through `saved(...)`:
-// a value that forward stores for it, or an input that it takes again.
+// Separates a differentiated graph into its forward and backward parts. Afterwards backward sees forward's values only
+// through `saved(...)`: a value that forward stores for it, or an input that it takes again.
 #pragma once
 
 #include "ir/graph/graph.h"

@@ -118,8 +118,8 @@ static void place_unshared(const Program *program, WorkspaceLayout *layout) {
       layout->workspace_bytes = place_at(&layout->regions[i], layout->workspace_bytes);
 }
 
-// Each buffer drops onto those before it that live at the same time. `tops` has the stack's height at each launch.
-static void stack_shared(const Program *program, WorkspaceLayout *layout, size_t *tops) {
+// Each buffer goes just above the earlier ones that live at the same time. `tops` has the highest end at each launch.
+static void place_shared(const Program *program, WorkspaceLayout *layout, size_t *tops) {
   size_t floor = layout->workspace_bytes;
   for (const int *index = program->offset_order; *index != NO_BUFFER; index++) {
     const Buffer *buffer = &program->buffers[*index];
@@ -143,7 +143,7 @@ fp8c_status layout_compute(const Program *program, const int64_t *dimensions, Wo
   status = status ? status : measure(program, dimensions, layout->regions);
   if (!status && layout->regions && tops) {
     place_unshared(program, layout);
-    stack_shared(program, layout, tops);
+    place_shared(program, layout, tops);
   }
   free(tops);
   return status;

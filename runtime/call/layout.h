@@ -16,7 +16,7 @@ bool tensor_is_written(const fp8c_tensor *tensor);
 
 typedef struct {
   size_t offset, bytes, gap; // Only the cpu target leaves a gap after the bytes.
-  bool aliased;
+  bool aliased;              // It borrows a result's memory, and so has no offset.
 } Region;
 
 typedef struct {

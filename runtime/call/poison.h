@@ -1,4 +1,5 @@
-// The cpu target's checks: no launch may rely on what a new buffer held, or write past one.
+// The cpu target's checks on memory. A new buffer, and a gap behind it, are filled with NaNs. So a kernel that reads
+// what nothing wrote gives wrong results, and one that writes past its buffer is caught.
 #pragma once
 
 #include "runtime/call/layout.h"

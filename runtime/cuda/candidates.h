@@ -6,6 +6,7 @@
 
 #include "runtime/gemm_call.h"
 
+// What the choice looks at in one suggestion.
 typedef struct {
   bool failed;
   int32_t id, splits;
