@@ -31,7 +31,7 @@ static void name_ports(const Graph *graph, const char **names, Table *taken) {
 }
 
 const char *node_describe(Arena *arena, const Node *node) {
-  const char *what = node_guard(node)                   ? "seed"
+  const char *what = node_guard(node)                   ? "first_amax"
                      : node->amax                       ? "amax"
                      : node_class(node) == CLASS_MATRIX ? "product"
                                                         : ops[node->op].name;
