@@ -28,11 +28,12 @@ static int draw(const Trial *trial, int choices) { return (int)(nrand48(trial->s
 
 static DType draw_type(const Trial *trial) {
   bool only_wide = draw(trial, 2);
-  DType dtype;
-  do
-    dtype = (DType)draw(trial, DTYPE_COUNT);
-  while (!dtype_is_wide(dtype) && (only_wide || !dtype_is_fp8(dtype)));
-  return dtype;
+  DType eligible[DTYPE_COUNT];
+  int count = 0;
+  for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
+    if (dtype_is_wide(dtype) || (!only_wide && dtype_is_fp8(dtype)))
+      eligible[count++] = dtype;
+  return eligible[draw(trial, count)];
 }
 
 static Shape draw_shape(const Trial *trial) {

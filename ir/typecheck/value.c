@@ -126,8 +126,12 @@ bool expect_bool(const Site *site, const Value *value, bool *truth) {
 
 bool expect_dtype(const Site *site, const Value *value, DType *dtype) {
   *dtype = DTYPE_F32;
-  return (value->word && dtype_parse(value->word, dtype)) ||
-         mismatch(site, value, "a type (f32, f16, bf16, e4m3, e5m2, e4m3fnuz or e5m2fnuz)");
+  if (value->word && dtype_parse(value->word, dtype))
+    return true;
+  Text names = text_new(site->graph->arena);
+  for (DType known = 0; known < DTYPE_BOOL; known++)
+    text_join(&names, known == DTYPE_BOOL - 1 ? " or " : ", ", dtypes[known].name);
+  return mismatch(site, value, arena_format(site->graph->arena, "a type (%s)", names.data));
 }
 
 bool expect_axis(const Site *site, const Value *value, const Node *tensor, int *axis) {

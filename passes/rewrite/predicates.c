@@ -76,7 +76,7 @@ static Value tensor_cores_take(const Site *site, const Value *arguments) {
 }
 
 // A result of few tiles leaves most of the GPU idle unless K is split. An open K is a token count, and likely long.
-// The limits follow the measurement in docs/performance.md.
+// The limits follow the measurement in docs/studies.md.
 static Value wants_split_k(const Site *site, const Value *arguments) {
   enum { TILE = 128, FEW_TILES = 64, SHORTEST_INNER = 1024, INNER_PER_TILE = 32 };
   TENSORS(pair, 2);

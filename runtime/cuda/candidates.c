@@ -17,7 +17,7 @@ static bool is_usable(const GemmCall *call, Traits traits) {
 }
 
 // On Hopper, for a large FP8 result with scalar scales, cuBLASLt's first suggestion is often not its fastest
-// (docs/performance.md). The more, the better; other tiles get 0, and keep their order.
+// (docs/studies.md). The more, the better; other tiles get 0, and keep their order.
 static int favour(const GemmCall *call, Traits traits) {
   bool adds = call->addend.data;
   if (!dtype_is_fp8((DType)call->a.type) || call->scales != SCALES_SCALAR || call->rows * call->columns < MANY_RESULTS)
