@@ -1,9 +1,10 @@
 # make            build/fp8c
 # make example    set up, then compile and run an example
 # make install    under PREFIX (/usr/local) and DESTDIR; make uninstall undoes it
-# make test       set up, then run every test
-# make lint       formatting and static checks
+# make test       set up, then run the quick suite; also test-long, test-gpu and test-gpu-short
+# make lint       formatting and static checks; lint-long runs the static analyzer on every file
 # make golden     rewrite the expected files of the golden tests
+# docs/testing.md has the other targets for tests.
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PREFIX ?= /usr/local

@@ -42,6 +42,7 @@ def test_both_layouts_move_the_least_bytes(graph, bytes_per_element, rows, colum
     assert sum(map(sum, plan)) / (rows * columns) == pytest.approx(bytes_per_element, rel=0.02)
 
 
+@pytest.mark.long(unless=lambda columns: columns == 8192)
 @pytest.mark.parametrize("columns", [4096, 8192])
 @pytest.mark.parametrize(
     "model",
@@ -63,6 +64,7 @@ def test_dead_buffers_share_workspace(tmp_path):
     assert intermediates == [2, 5]
 
 
+@pytest.mark.long(unless=lambda recipe: recipe == "rowwise")
 @pytest.mark.parametrize("recipe", ["delayed", "rowwise"])
 def test_results_lend_their_memory_and_fewer_tokens_never_need_more(recipe, tmp_path):
     flags = "-DD=4096", "-DH=14336", "--train", f"--recipe={recipe}", "--target=sm_90"

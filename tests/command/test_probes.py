@@ -50,6 +50,7 @@ def test_each_type_counts_from_its_own_limits(target, tmp_path):
         assert got[f"q_{name}"] == pytest.approx([30720, 2, 100 * shares[0], 100 * shares[1]]), name
 
 
+@pytest.mark.long(unless=lambda recipe: recipe in ("delayed", "blockwise"))
 @pytest.mark.parametrize("target", ["cpu", GPU])
 @pytest.mark.parametrize("recipe", ["tensorwise", "delayed", "rowwise", "blockwise"])
 def test_probes_change_no_bit_and_count_as_the_interpreter_does(recipe, target, tmp_path):

@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 from harness import ROOT, SANITIZED, attempt, fp8c
-from playwright.sync_api import sync_playwright
 
 FFN = ROOT / "examples/ffn.ir"
 LLAMA = "-DD=4096", "-DH=14336"
@@ -15,6 +14,8 @@ VIEWS = "Graph", "Launches", "Passes", "Buffers", "Remarks"
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import sync_playwright  # Here, so that the GPU suites do not need it.
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import runpy
 import shutil
 import subprocess
 import sys
@@ -33,8 +34,8 @@ def library(request, folders):
     return folders[request.param] / "layer.so"
 
 
-def run_python(tmp_path, *words):
-    settings = {"PYTHONPATH": str(ROOT / "frontend/python"), "FP8C": str(PLAIN), "FP8C_CACHE": str(tmp_path)}
+def run_python(*words):
+    settings = {"PYTHONPATH": str(ROOT / "frontend/python"), "FP8C": str(PLAIN)}
     subprocess.run([sys.executable, *words], env=os.environ | settings, check=True)
 
 
@@ -61,12 +62,13 @@ def test_c_program(header, library, folders, tmp_path):
     ]
 
 
-def test_python_program(library, tmp_path):
-    run_python(tmp_path, KEPT / "program.py", library)
+@pytest.mark.long(unless=lambda library: library == "kept")
+def test_python_program(library):
+    run_python(KEPT / "program.py", library)
 
 
-def test_pickles(tmp_path):
-    run_python(tmp_path, KEPT / "unpickle.py")
+def test_pickles():
+    runpy.run_path(KEPT / "unpickle.py")
 
 
 def test_the_command_runs_a_library(library, tmp_path):

@@ -39,6 +39,7 @@ def assert_near(got, wanted):
         tensors.assert_meets(name, got[name], Tensor.near(got[name].dtype.lower(), values), {"db": 20})
 
 
+@pytest.mark.long(unless=lambda recipe, target: target == "eval" or recipe in ("delayed", "rowwise"))
 @pytest.mark.parametrize("target", EVERYWHERE)
 def test_odd_sizes_zeros_and_one_nan(recipe, target, tmp_path):
     step = layer("bf16", recipe, target, tmp_path)

@@ -1,51 +1,107 @@
-"""Random graphs under random pass flags. "rewritten" is the interpreter on the IR that the passes leave."""
+"""Random graphs, under the default pass flags and under random ones.
+
+Each is checked in two steps: the passes against the source, both in the interpreter; and then the kernels against
+what the passes left. So the kernels must agree to the bit even where gemm-epilogue has dropped a rounding.
+"""
+
+import re
 
 import numpy as np
 import pytest
 import random_graph
 from differential import compare, shrink
-from harness import fp8c, optional_passes
+from harness import GPU, ROOT, fp8c, optional_passes
+from random_graph import RECIPES
 
 
-def check(seed, target, folder, more_flags=()):
+def draw(seed):
+    """A graph and its flags. Even seeds have linears: any 36 seeds have each recipe with and without training."""
     generator = np.random.default_rng(seed)
+    recipe = None if seed % 2 else RECIPES[seed // 6 % len(RECIPES)]
+    text = random_graph.generate(generator, trains=seed % 3 == 2, recipe=recipe)
+    if seed % 6 in (0, 1) or generator.random() < 0.3:
+        return text, []
+    switches = [*(f"-fno-{name}" for name in optional_passes()), "-fsplit-gemm-scales"]
+    switches += ["--recompute=weights", "--recompute=all"] * ("--train" in text)
+    return text, [switch for switch in switches if generator.random() < 0.12]
+
+
+def check(text, flags, target, folder, reference):
+    def check_file(path):
+        compare(path, target, folder, flags, random_graph.make_weights_simple, reference)
+
     source = folder / "random.ir"
-    source.write_text(random_graph.generate(generator, trains=seed % 3 == 2))
-    may_change_bits = "scaled-gemm", "gemm-epilogue"
-    flags = [f"-fno-{name}" for name in optional_passes() if name in may_change_bits or generator.random() < 0.1]
+    source.write_text(text)
     try:
-        compare(source, target, folder, [*flags, *more_flags])
+        check_file(source)
     except AssertionError as difference:
-        shrink(source, target, folder, [*flags, *more_flags])
-        raise AssertionError(f"with {' '.join(flags)}, this differs:\n{source.read_text()}") from difference
-    return source, flags
+        shrink(source, check_file, difference)
+        raise AssertionError(f"with flags {flags}, this differs:\n{source.read_text()}") from difference
 
 
-@pytest.mark.parametrize("target", ["rewritten", "cpu", pytest.param("resident", marks=pytest.mark.gpu, id="gpu")])
-def test_random_graph(graph_seed, target, tmp_path):
-    source, flags = check(graph_seed, target, tmp_path)
-    if target == "rewritten" and "--train" not in source.read_text():
-        plans = [fp8c(path, *flags, "--emit=plan").stdout for path in (source, tmp_path / "rewritten.ir")]
+def check_passes(seed, folder, *more_flags):
+    text, flags = draw(seed)
+    # The rounding that gemm-epilogue drops is one to bf16 or f16.
+    flags += ["-fno-gemm-epilogue"] * ("f16" in text)
+    check(text, [*flags, *more_flags], "rewritten", folder, reference="eval")
+    return text, flags
+
+
+def check_kernels(seed, target, folder):
+    check(*draw(seed), target, folder, reference="rewritten")
+
+
+@pytest.mark.parametrize("target", ["cpu", "cpu:sm_89"])
+def test_passes(graph_seed, target, tmp_path):
+    text, flags = check_passes(graph_seed, tmp_path, f"--target={target}")
+    if "# flags" not in text:
+        sources = tmp_path / "random.ir", tmp_path / "rewritten.ir"
+        plans = [fp8c(path, *flags, f"--target={target}", "--emit=plan").stdout for path in sources]
         assert plans[0].count("gemm") == plans[1].count("gemm")
 
 
-def first_finding(target, folder, flags=()):
+@pytest.mark.long(unless=lambda graph_seed: graph_seed in (*range(0, 36, 2), *range(1, 16, 2)))
+@pytest.mark.gpu_short
+@pytest.mark.parametrize("target", ["cpu", GPU])
+def test_kernels(graph_seed, target, tmp_path):
+    check_kernels(graph_seed, target, tmp_path)
+
+
+@pytest.mark.long(unless=lambda graph_seed: graph_seed in (18, 20, 26, 30, 32))  # These have row or block scales.
+def test_kernels_as_sm_89_lowers_them(graph_seed, tmp_path):
+    check_kernels(graph_seed, "cpu:sm_89", tmp_path)
+
+
+def test_every_recipe_is_drawn():
+    library = (ROOT / "frontend/library/recipes.ir").read_text()
+    assert sorted(re.findall(r"^recipe (\w+)", library, re.MULTILINE)) == sorted(RECIPES)
+
+
+def first_finding(check_seed):
     with pytest.raises(AssertionError, match="this differs") as finding:
-        for seed in range(40):
-            check(seed, target, folder, flags)
+        for seed in range(60):
+            check_seed(seed)
     return str(finding.value)
 
 
-def test_a_fault_in_a_pass_is_found_and_shrunk(tmp_path):
-    (tmp_path / "wrong.rules").write_text("rule wrong: sqrt(x) => 1 / rsqrt(x)")
-    graph = first_finding("rewritten", tmp_path, [f"--rules={tmp_path / 'wrong.rules'}"])
-    assert "sqrt" in graph and graph.count("\n  v") <= 3
+@pytest.mark.parametrize(
+    "rule, culprit",
+    [
+        ("sqrt(x) => 1 / rsqrt(x)", "sqrt"),
+        ("shift_in(history, amax) => history", "delayed"),
+    ],
+    ids=["value", "state"],
+)
+def test_a_fault_in_a_pass_is_found_and_shrunk(rule, culprit, tmp_path):
+    (tmp_path / "wrong.rules").write_text(f"rule wrong: {rule}")
+    graph = first_finding(lambda seed: check_passes(seed, tmp_path, f"--rules={tmp_path / 'wrong.rules'}"))
+    assert culprit in graph and graph.count("\n  v") <= 3
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_fault_in_the_device_library_is_found_and_shrunk(tmp_path, monkeypatch):
     (tmp_path / "c++").write_text(
-        "sed -i 's/value = block.has_lane(i) ? value : Fold::identity();/;/' folds.cuh\nexec c++ \"$@\""
+        "sed -i 's/value = block.has_lane(i) ? value : Fold::identity();/;/' folds.cuh\nexec c++ \"$@\" -O0"
     )
     monkeypatch.setenv("CXX", f"sh {tmp_path / 'c++'}")
-    assert first_finding("cpu", tmp_path).count("\n  v") <= 4
+    assert first_finding(lambda seed: check_kernels(seed, "cpu", tmp_path)).count("\n  v") <= 4

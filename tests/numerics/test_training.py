@@ -66,6 +66,18 @@ def test_equal_linears_each_quantise_their_own_gradient(tmp_path):
     assert results["x.grad"].values.ravel() == pytest.approx([2**40, 1])
 
 
+@pytest.mark.xfail(strict=True, reason="the two calls get one history, and are then refused for updating it twice")
+def test_two_linears_of_equal_calls_train_under_delayed_scaling(tmp_path):
+    source = tmp_path / "twice.ir"
+    source.write_text("""func f(v) = v * 2
+gradient f(v) = result.grad
+graph g(x: bf16[M, 16], w1: bf16[16, 16], w2: bf16[16, 16]) {
+  y = linear(f(x), w1) + linear(f(x), w2)
+  return y
+}""")
+    assert "state w1.input_amax" in fp8c(source, "--train", "--recipe=delayed", "--emit=ir").stdout
+
+
 def test_two_linears_of_one_tensor_share_its_history(tmp_path):
     printed = fp8c(ROOT / "examples/ffn.ir", "-DD=32", "-DH=32", "--recipe=delayed", "--emit=ir").stdout
     assert re.findall(r"state (\S+input_amax)", printed) == ["w1.input_amax", "w2.input_amax"]
@@ -167,12 +179,14 @@ def test_delayed_amaxes_fuse_through_the_passes(recompute):
     assert megabytes() + 1000 < min(megabytes("-fno-two-stage-amax"), megabytes("-fno-fuse-amax-cast"))
 
 
+@pytest.mark.long(unless=lambda steps: steps == 10)
+@pytest.mark.parametrize("steps, fall", [(10, 1), (120, 2)])
 @pytest.mark.parametrize("target", TARGETS)
-def test_example_trains_as_well_as_bf16(target):
-    done = attempt(target, "120", program=[ROOT / "examples/train/run.sh"], env={"FP8C": str(PLAIN)})
+def test_example_trains_as_well_as_bf16(target, steps, fall):
+    done = attempt(target, str(steps), program=[ROOT / "examples/train/run.sh"], env={"FP8C": str(PLAIN)})
     assert done.returncode == 0, done.stderr
     losses = {line.split()[0]: [float(loss) for loss in line.split()[1:]] for line in done.stdout.splitlines()[1:]}
     assert len(losses) == 5
     for recipe in losses.values():
-        assert recipe[-1] < recipe[0] / 2
+        assert recipe[-1] < recipe[0] / fall
         assert recipe[-1] == pytest.approx(losses["bf16"][-1], rel=0.02)

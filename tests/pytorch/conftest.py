@@ -1,14 +1,7 @@
-import os
-
 import pytest
 import torch
-
-
-@pytest.fixture(autouse=True, scope="session")
-def shared_cache(tmp_path_factory):
-    """One for all of a run's workers, and never the user's own."""
-    folder = tmp_path_factory.getbasetemp()
-    os.environ["FP8C_CACHE"] = str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
+import torch._inductor.config
+from harness import is_hurried
 
 
 @pytest.fixture(autouse=True)
@@ -20,3 +13,11 @@ def fresh_start():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def inductor(optimiser, request):
+    """Inductor takes seconds to compile each C++ kernel. In a hurry, it calls PyTorch's own kernels instead."""
+    compiles_many = request.config.getoption("--suite") == "long"
+    with torch._inductor.config.patch(fallback_by_default=is_hurried(), cpp_cache_precompile_headers=compiles_many):
+        yield

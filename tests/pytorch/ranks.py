@@ -1,14 +1,18 @@
-"""Run by torchrun: each rank checks DDP and FSDP2 against the same work done in one process."""
+"""Run by torchrun: each rank checks DDP and FSDP2 against the same work done in one process.
+
+usage: ranks.py DEVICE FOLDER WAY-WRAPPER...
+"""
 
 import functools
-import itertools
 import pathlib
 import sys
 
 import torch
+import torch._inductor.config
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from networks import WAYS, assert_only_fp8_gemms, assert_same, batch, blocks, count_operators, gradients
+from harness import is_hurried
+from networks import assert_only_fp8_gemms, assert_same, batch, blocks, count_operators, gradients
 from torch.distributed.fsdp import fully_shard
 
 import fp8c
@@ -63,7 +67,8 @@ def check(way, wrapper, rank, ranks):
 
 
 if __name__ == "__main__":
+    torch._inductor.config.fallback_by_default = is_hurried()  # As conftest.py does.
     dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo")
-    for way, wrapper in itertools.product(WAYS, ["ddp", "fsdp"]):
-        check(way, wrapper, dist.get_rank(), dist.get_world_size())
+    for pairing in sys.argv[3:]:
+        check(*pairing.split("-"), dist.get_rank(), dist.get_world_size())
     dist.destroy_process_group()

@@ -163,6 +163,7 @@ def test_second_derivatives_are_refused():
         torch.autograd.grad((fp8c.Linear(WIDTH, WIDTH)(x) + x * x).sum(), x, create_graph=True)
 
 
+@pytest.mark.optimised
 def test_a_number_outside_the_regions_may_change():
     layer = nn.Linear(WIDTH, WIDTH)
     fast = compiled(lambda x, factor: layer(x).flip(0) * factor, dynamic=True)

@@ -84,7 +84,7 @@ def test_flags_cannot_contradict_the_arguments():
             fp8c.Linear(4, 4, flags=[flag])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_pytorchs_caches_never_name_a_deleted_library(tmp_path):
     script = """
 import torch, fp8c

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import ROOT
+from harness import CXX, ROOT, is_hurried
 
 EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
 # Nothing of the checkout's or of a toolkit's.
@@ -21,13 +21,15 @@ def run(*command, folder, **more):
 
 
 def check(python, command, folder, **env):
-    assert "1 regions in FP8" in run(python, "-c", EXAMPLE, folder=folder, **env)
+    inductor = f"import torch._inductor.config\ntorch._inductor.config.fallback_by_default = {is_hurried()}\n"
+    assert "1 regions in FP8" in run(python, "-c", inductor + EXAMPLE, folder=folder, **env)
     ptx = run(command, ROOT / "examples/cast.ir", "-DK=8", "--target=sm_90", "--emit=ptx", folder=folder, **env)
     assert "cvt.rn.satfinite.e4m3x2" in ptx
 
 
 def test_wheel_beside_this_pytorch(tmp_path):
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, folder=ROOT)
+    compiler = {"CC": str(CXX), "TEST_CXX": os.environ.get("CC", "cc"), "CCACHE_DISABLE": "1"} if is_hurried() else {}
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, folder=ROOT, **compiler)
     (wheel,) = tmp_path.glob("*.whl")
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target=site", wheel, folder=tmp_path)
     assert (tmp_path / "site/fp8c/py.typed").exists()
@@ -35,7 +37,7 @@ def test_wheel_beside_this_pytorch(tmp_path):
     check(sys.executable, "site/bin/fp8c", tmp_path, PYTHONPATH=str(tmp_path / "site"))
 
 
-@pytest.mark.slow
+@pytest.mark.network
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_fresh_environment(origin, tmp_path):
     run(sys.executable, "-m", "venv", "fresh", folder=tmp_path)

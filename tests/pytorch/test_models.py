@@ -16,6 +16,7 @@ import fp8c
 
 RECIPES = ["tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp"]
 WORDS = 64
+QUICK_SAMPLE = {("llama", "backend", "rowwise"), ("gpt2", "convert", "delayed")}
 
 
 def llama():
@@ -81,6 +82,7 @@ def assert_as_close_as_torchao(model, wide, batches, recipe, keep=lambda _: True
     assert ours == pytest.approx(theirs, abs=1)
 
 
+@pytest.mark.long(unless=lambda make, way, recipe: (make.__name__, way, recipe) in QUICK_SAMPLE)
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("make", [llama, gpt2])
@@ -96,6 +98,7 @@ def test_gradients_are_as_close_to_bf16_as_torchaos(make, way, recipe, device):
         assert not report.left_linears and not report.wide_modules
 
 
+@pytest.mark.long(unless=lambda way: way == "convert")
 @pytest.mark.parametrize("way", WAYS)
 def test_blockwise_is_as_close_as_rowwise(way, device):
     """Its scales are finer, and otherwise the same."""
@@ -106,6 +109,7 @@ def test_blockwise_is_as_close_as_rowwise(way, device):
     assert_as_close_as_torchao(model, wide, [ids], "rowwise")
 
 
+@pytest.mark.long
 def test_llama_with_checkpointing_and_a_filter():
     model, ids = llama(), torch.randint(WORDS, (4, 32))
     model.gradient_checkpointing_enable()
@@ -119,7 +123,7 @@ def test_llama_with_checkpointing_and_a_filter():
     assert fp8c.report(model).wide_modules == ["lm_head"]
 
 
-@pytest.mark.slow
+@pytest.mark.network
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("way", WAYS)
 def test_pretrained_gpt2(way, recipe):

@@ -34,6 +34,7 @@ def test_codes_and_scales_are_eager_pytorchs(scales, tmp_path):
     assert_same(load_file(tmp_path / "fp8.safetensors"), wanted)
 
 
+@pytest.mark.long(unless=lambda scales: scales == "block")
 @each_granularity
 @torch.no_grad()
 def test_transformers_and_fp8c_read_a_sharded_llama(scales, device, tmp_path):
@@ -59,7 +60,7 @@ def test_a_tied_head_of_another_name_stays_wide(tmp_path):
     assert decibels(model.from_pretrained(tmp_path / "fp8")(ids).logits, model(ids).logits) > 20
 
 
-@pytest.mark.slow
+@pytest.mark.network
 @each_granularity
 def test_pretrained_perplexity(scales, tmp_path):
     name = "HuggingFaceTB/SmolLM2-360M-Instruct"

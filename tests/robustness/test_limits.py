@@ -52,6 +52,7 @@ BELOW = {
 }
 
 
+@pytest.mark.long(unless=lambda cause: "4000000" not in cause)
 @pytest.mark.parametrize("cause", PAST)
 def test_past_a_limit(cause, tmp_path):
     (tmp_path / "model.ir").write_text(PAST[cause]())

@@ -67,7 +67,8 @@ def test_a_kill(command, stage, tmp_path):
 
 @pytest.mark.parametrize("command", ["eval", "run", "report"])
 def test_a_failed_allocation(command, stage, tmp_path, request):
-    endings = list(each_fault(stage, tmp_path, command, "memory", 10**6 if request.config.getoption("--slow") else 150))
+    most = 10**6 if request.config.getoption("--suite") == "long" else 150
+    endings = list(each_fault(stage, tmp_path, command, "memory", most))
     for done in endings:
         by_loader = "cannot load" in done.stderr or "thread-local data: ABORT" in done.stderr
         assert done.returncode == 0 or by_loader or (done.returncode == 1 and "memory" in done.stderr), done.stderr

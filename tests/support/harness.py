@@ -7,6 +7,7 @@ import pathlib
 import re
 import subprocess
 
+import builds
 import numpy as np
 import pytest
 import tensors
@@ -15,6 +16,7 @@ ROOT = pathlib.Path(__file__).parents[2]
 PLAIN = pathlib.Path(os.environ.get("FP8C", ROOT / "build/fp8c"))
 SANITIZED = ROOT / "build/sanitized/fp8c"
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+CXX = ROOT / "tests/support/compiler.sh"
 RUN_UNDER = []  # What --sanitizer puts before each program that uses the GPU.
 # initcheck does not see cuBLASLt's stores on sm_90. A stand-in refuses each GEMM, so that fp8c's own kernel runs it.
 REFUSES_GEMMS = "FAILS=cublasLtMatmulAlgoGetHeuristic"
@@ -30,6 +32,11 @@ def gpu_architecture():
         return round(10 * float(query.stdout.split()[0]))
     except (OSError, ValueError, IndexError):
         return 0
+
+
+def is_hurried():
+    """Whether this test's compilers skip their optimisers. conftest.py decides."""
+    return "TEST_OPTIMISATION" in os.environ
 
 
 def has_gpu():
@@ -51,9 +58,14 @@ def attempt(*words, program=(PLAIN,), env=None, **options):
     return subprocess.run([*program, *words], capture_output=True, text=True, errors="replace", env=env, **options)
 
 
+class CommandFailed(AssertionError):
+    """As against a wrong result."""
+
+
 def fp8c(*words, **options):
     done = attempt(*words, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
+    if done.returncode:
+        raise CommandFailed(done.stdout + done.stderr)
     return done
 
 
@@ -62,22 +74,47 @@ def optional_passes():
     return [line.split()[0] for line in fp8c("--list-passes").stdout.splitlines() if "always on" not in line]
 
 
+def target_flag(target):
+    return gpu_target() if target == "gpu" else f"--target={'cpu' if target == 'sanitized' else target}"
+
+
+def code_digest(source, *flags):
+    """Equal for builds whose host code and kernels are equal."""
+    return builds.digest(*(fp8c(source, *flags, f"--emit={stage}").stdout for stage in ("c", "cuda")))
+
+
+def plans_differ_on_sm_89(source, *flags):
+    """That GPU's cuBLASLt has no row or block scales, so some GEMMs are lowered in another way."""
+    plans = {fp8c(source, *flags, f"--target={target}", "--emit=plan").stdout for target in ("cpu", "cpu:sm_89")}
+    return len(plans) == 2
+
+
+def build(source, target, library, flags=()):
+    flags, options = [target_flag(target), *flags], {}
+    if target == "sanitized":
+        options = {"program": [SANITIZED], "env": {"CC": f"cc {SANITIZE}", "CXX": f"{os.environ['CXX']} {SANITIZE}"}}
+    compilers = os.environ["CXX"], os.environ.get("TEST_OPTIMISATION", "")
+    key = builds.digest(code_digest(source, *flags), target, library.name, *compilers)
+    builds.build_once(key, library, lambda: fp8c(source, *flags, "-o", library, **options))
+
+
 class Model:
-    """A model on a target: "eval", "rewritten" (eval after passes), "cpu", "sanitized" (cpu under ASan) or "gpu"."""
+    """A model on a target, which the command runs.
+
+    The targets are "eval", "rewritten" (eval after the passes), "cpu", "cpu:sm_89", "sanitized" (cpu under ASan and
+    UBSan) and "gpu".
+    """
 
     def __init__(self, source, target, folder, flags=()):
-        self.folder = folder
-        library = folder / f"{target}.so"
+        self.folder, self.state = folder, {}
+        library = folder / f"{target.replace(':', '_')}.so"
         self.program = {"sanitized": [SANITIZED], "gpu": [*RUN_UNDER, PLAIN]}.get(target, [PLAIN])
         self.command = ["eval", source, *flags] if target == "eval" else ["run", library]
         if target == "rewritten":
             self.command = ["eval", folder / "rewritten.ir"]
-            fp8c(source, *flags, "--target=cpu", "--emit=ir", "-o", self.command[1])
-        elif target == "sanitized":
-            env = {"CC": f"cc {SANITIZE}", "CXX": f"c++ {SANITIZE}"}
-            fp8c(source, *flags, "--target=cpu", "-o", library, program=self.program, env=env)
+            fp8c(source, "--target=cpu", *flags, "--emit=ir", "-o", self.command[1])
         elif target != "eval":
-            fp8c(source, "--target=cpu" if target == "cpu" else gpu_target(), *flags, "-o", library)
+            build(source, target, library, flags)
 
     def __call__(self, inputs, *flags):
         if isinstance(inputs, dict):
@@ -86,6 +123,14 @@ class Model:
         done = fp8c(*self.command, inputs, *flags, "-o", output, program=self.program)
         assert "refused" not in done.stderr or REFUSES_GEMMS in RUN_UNDER, "a GEMM fell back to the slow kernel"
         return tensors.load(output)
+
+    def step(self, inputs, *flags):
+        """A call that starts from the last step's state. Gives the outputs, and the new state."""
+        file = self.folder / "step.state"
+        file.unlink(missing_ok=True)  # State then starts from the inputs of its names.
+        outputs = self(inputs | self.state, *flags, "--state", file)
+        self.state = tensors.load(file)
+        return outputs | self.state
 
 
 class Sizes:

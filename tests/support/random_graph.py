@@ -1,12 +1,29 @@
-"""Random well-typed graphs whose results do not depend on the order of sums, so every target must agree to the bit."""
+"""Random well-typed graphs whose results do not depend on the order of sums, so every target must agree to the bit.
+
+Whatever is summed therefore has only a few, simple values. In a `linear` those must stay simple in FP8, so its scales
+must be powers of two. The largest e4m3 and e5m2 values are 7 times a power of two, and so is each operand's amax here.
+"""
 
 import math
+import re
 from dataclasses import dataclass
+
+import numpy as np
+from tensors import Tensor
 
 WIDE = ["f32", "bf16", "f16"]
 FP8 = ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"]
 WIDTHS = [1, 3, 8, 15, 16, 32, 40, 64, 136, 272]
 LARGEST = {"B": 2, "M": 70}
+RECIPES = ["none", "tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp", "blockwise"]
+LONGEST_INNER = 600  # A longer sum of a linear's products might not fit in the tensor cores' accumulator.
+# `coarse` makes a linear's input simple, and `coarse_gradient` its output's gradient.
+PRELUDE = """\
+func levels(v) = cast(select(v > 1.37, 7, select(v > 0.37, -3.5, select(v > -0.63, 1.75, -1.75))), type_of(v))
+func coarse(v) = levels(v)
+gradient coarse(v) = result.grad
+func coarse_gradient(v) = v
+gradient coarse_gradient(v) = levels(result.grad)"""
 
 
 @dataclass
@@ -37,17 +54,24 @@ class Builder:
         # Gradients are sums of arbitrary values, so they agree only nearly: f32 keeps the difference small.
         self.trains, self.wide = trains, ["f32"] if trains else WIDE
         self.generator, self.inputs, self.lines, self.values, self.fp8_outputs = generator, [], [], [], []
+        self.updates = []
 
     def pick(self, options):
         return options[self.generator.integers(len(options))]
 
-    def input(self, shape):
+    def input(self, shape, dtype=None):
         """An input's last axis must be fixed."""
         shape = [*shape[:-1], *(size if isinstance(size, int) else 1 for size in shape[-1:])]
         shape = [size if isinstance(size, int) or size in ("B", "M") else 1 for size in shape]
         constant = "const " * bool(self.inputs and self.generator.random() < 0.3)
-        self.inputs.append(f"{constant}in{len(self.inputs)}: {self.pick(self.wide)}{listed(shape)}")
+        self.inputs.append(f"{constant}in{len(self.inputs)}: {dtype or self.pick(self.wide)}{listed(shape)}")
         return Value(f"in{len(self.inputs) - 1}", shape)
+
+    def weight(self, shape, dtype):
+        """`make_weights_simple` knows it by its name."""
+        constant = "const " * (self.generator.random() < 0.3)
+        self.inputs.append(f"{constant}w{len(self.inputs)}: {dtype}{listed(shape)}")
+        return f"w{len(self.inputs) - 1}"
 
     def let(self, expression, shape):
         self.lines.append(f"  v{len(self.lines)} = {expression}")
@@ -157,6 +181,9 @@ class Builder:
             return None
         if self.generator.random() < 0.3:
             return self.let(f"matmul({self.signs(x)}, transpose({self.signs(w)})) + 0", shape)
+        if not self.trains and self.generator.random() < 0.2:
+            a, b = (f"cast({self.signs(v, 'e4m3')}, {self.pick(self.wide)}) * 0.5" for v in (x, w))
+            return self.let(f"matmul({a}, transpose({b})) + 0", shape)
         scales = [
             self.pick(["1", "0.5", f"floor_pow2(cast(max(abs({self.signs(v)}), axis = -1, keepdims = true), f32) + 1)"])
             for v in (x, w)
@@ -166,22 +193,92 @@ class Builder:
         codes = [self.signs(v, self.pick(["e4m3", "e4m3", *FP8])) for v in (x, w)]
         return self.let(f"scaled_matmul({', '.join(codes + scales)}, dtype = {self.pick(self.wide)}) + 0", shape)
 
+    def weight_arguments(self, columns, inner):
+        """A wide weight, under the graph's recipe or its own; or a checkpoint's FP8 weight with its scales."""
+        if self.trains or self.generator.random() < 0.8:
+            recipe = f", recipe = {self.pick(RECIPES)}" * (self.generator.random() < 0.3)
+            return self.weight([columns, inner], self.pick(self.wide)), recipe
+        blocks = [math.ceil(columns / 128), math.ceil(inner / 128)]
+        shape, block = self.pick([([], 0), ([columns], 0), ([columns, 1], 0), (blocks, 128)])
+        scale = f"cast(select({self.input(shape).name} > 0, 1, 0.5), f32)"
+        return self.weight([columns, inner], "e4m3"), f", weight_scale = {scale}, block = {block}"
 
-def generate(generator, trains=False):
+    def linear(self, x):
+        """Alone, or with something that its GEMM can add: a bias, a residual, or both a bias and another linear."""
+        if not x.shape or not isinstance(x.shape[-1], int) or x.shape[-1] > LONGEST_INNER:
+            return None
+        shape = [*x.shape[:-1], self.pick(WIDTHS)]
+        if most_elements(shape) > 100_000:
+            return None
+        dtype = self.pick(self.wide)
+        operand = self.let(f"coarse(cast({x.name}, {dtype}))", x.shape).name
+
+        def layer(has_bias=False):
+            weight, options = self.weight_arguments(shape[-1], x.shape[-1])
+            bias = f", {self.weight(shape[-1:], dtype)}" if has_bias else ""
+            return f"linear({operand}, {weight}{bias}{options})"
+
+        forms = [
+            layer,
+            lambda: layer(has_bias=True),
+            lambda: f"{layer()} + {self.input(shape, dtype).name}",
+            lambda: f"{layer(has_bias=True)} + {layer()}",
+        ]
+        # Adding 0 turns -0 into 0. Which of them a sum gives depends on its order.
+        return self.let(f"coarse_gradient({self.pick(forms)()} + 0)", shape)
+
+    def remember(self, x):
+        """Uses a new state tensor, and updates it from x."""
+        shape = [size for size in x.shape[-1:] if isinstance(size, int)]
+        name, axes = f"s{len(self.inputs)}", range(len(x.shape) - len(shape))
+        self.inputs.append(f"state {name}: f32{listed(shape)}")
+        amax = f"max(abs({x.name}), axis = {listed(axes)})" if axes else x.name
+        self.updates.append(f"  update({name}, {name} * 0.5 + cast({amax}, f32))")
+        return self.let(f"{x.name} - {name}", x.shape)
+
+
+def make_weights_simple(inputs, call):
+    """Gives each weight small whole numbers with an amax of 7, and then a size that varies by row and by call.
+
+    Under `delayed`, a weight that has grown since the last call saturates.
+    """
+    generator = np.random.default_rng([call, 2])
+    for name, tensor in inputs.items():
+        if re.fullmatch(r"w\d+", name):
+            values = np.clip(np.round(tensor.values), -2, 2)
+            values *= generator.choice([1, 0.5], (*values.shape[:-1], 1))
+            values.flat[generator.integers(values.size)] = 7
+            inputs[name] = Tensor.near(tensor.dtype.lower().removeprefix("f8_"), values * [1, 0.5, 2][call])
+
+
+def generate(generator, trains=False, recipe=None):
+    """With a recipe, the graph has linears and state."""
     builder = Builder(generator, trains)
     leading = builder.pick([["M"], ["M"], ["B", "M"], ["M", 5], [37], []])
     builder.values = [builder.input([*leading, builder.pick(WIDTHS)])]
     steps = [builder.elementwise] * 5 + [builder.fold] * 3 + [builder.quantise] * 2
     steps += [builder.transpose, builder.reshape, builder.slice, builder.concat, builder.matmul, builder.blocks]
-    while len(builder.values) < 4 or generator.random() < 0.9:
-        value = builder.pick(steps)(builder.pick(builder.values[-3:] + builder.values))
+    if recipe:
+        steps += [builder.linear, builder.remember]
+    first_linear = builder.pick(range(1, 4)) if recipe else None
+    while len(builder.values) < 4 or generator.random() < (0.8 if recipe else 0.9):
+        x = builder.pick(builder.values[-3:] + builder.values)
+        if len(builder.values) == first_linear:
+            value = builder.linear(x) or builder.linear(builder.values[0])
+        else:
+            value = builder.pick(steps)(x)
         builder.values += [value] if value else []
+    kept = {builder.values[-1].name, builder.values[first_linear or -1].name}
     names = [value.name for value in builder.values] + builder.fp8_outputs
-    outputs = [name for name in names if name == builder.values[-1].name or generator.random() < 0.4]
-    sizes = (LARGEST["B"], builder.pick([16, 33, LARGEST["M"]])), builder.pick([(1, 0), (1, 1), (0, 3)])
-    calls = [f"# call B={b} M={m}" for b, m in sizes]
+    outputs = [name for name in names if name in kept or generator.random() < 0.4]
+    sizes = [(LARGEST["B"], builder.pick([16, 33, LARGEST["M"]])), builder.pick([(1, 0), (1, 1), (0, 3)]), (1, 17)]
+    comments = [f"# call B={b} M={m}" for b, m in sizes[: 3 if recipe else 2]]
+    comments += [f"# flags --recipe={recipe}"] * bool(recipe)
     if trains:
-        calls += ["# flags --train", "# db " + " ".join(f"in{i}.grad=60" for i in range(len(builder.inputs)))]
+        gradients = re.findall(r"(\w+):", ", ".join(builder.inputs))
+        comments += ["# flags --train", "# db " + " ".join(f"{name}.grad=60" for name in gradients)]
         outputs = [name for name in outputs if not name.startswith("in")]
-    signature = f"graph random({', '.join(builder.inputs)}) {{"
-    return "\n".join([*calls, signature, *builder.lines, f"  return {', '.join(outputs)}", "}", ""])
+    body = [*builder.lines, *builder.updates, f"  return {', '.join(outputs)}"]
+    return "\n".join(
+        [*comments, *[PRELUDE] * bool(recipe), f"graph random({', '.join(builder.inputs)}) {{", *body, "}", ""]
+    )

@@ -1,4 +1,4 @@
-"""Runs models on the GPU inside this process. Starting the driver takes far longer than a small model does."""
+"""Runs models inside this process. Starting the GPU's driver takes far longer than a small model does."""
 
 import ctypes
 import functools
@@ -9,7 +9,7 @@ import types
 
 import numpy as np
 import tensors
-from harness import ROOT, fp8c, gpu_target
+from harness import ROOT, RUN_UNDER, Model, build
 
 # By path, since the package imports PyTorch.
 abi = types.SimpleNamespace(**runpy.run_path(ROOT / "frontend/python/fp8c/abi.py"))
@@ -44,26 +44,40 @@ class DeviceMemory:
         driver().cuMemFree_v2(self.address)
 
 
-class ResidentModel:
-    """As harness.Model, but each call needs its dimensions."""
+class HostMemory:
+    """DeviceMemory for the cpu target, through which a machine without a GPU tests this file."""
 
-    def __init__(self, source, folder, flags):
-        library = folder / f"{next(SERIAL)}.so"  # dlopen knows a library by its path.
-        fp8c(source, gpu_target(), *flags, "-o", library)
+    def __init__(self, size, contents=None):
+        self.size, self.block = size, ctypes.create_string_buffer(size + abi.WORKSPACE_ALIGNMENT)
+        start = ctypes.addressof(self.block)
+        self.address = ctypes.c_void_p(start + -start % abi.WORKSPACE_ALIGNMENT)
+        ctypes.memmove(self.address, contents or b"\xff" * size, size)
+
+    def read(self):
+        return ctypes.string_at(self.address, self.size)
+
+
+class ResidentModel:
+    """A model on "gpu" or "cpu", with harness.Model's `step`."""
+
+    def __init__(self, source, target, folder, flags):
+        build(source, target, folder / "resident.so", flags)
+        library = (folder / "resident.so").rename(folder / f"{next(SERIAL)}.so")  # dlopen knows a library by its path.
         describe = ctypes.CDLL(library).fp8c_describe
         describe.restype = ctypes.POINTER(abi.Descriptor)
         self.descriptor = describe().contents
         self.ports = [port.contents for port in self.descriptor.tensors[: self.descriptor.tensor_count]]
+        self.memory, self.state = DeviceMemory if target == "gpu" else HostMemory, {}
 
     def check(self, status):
         assert not status, self.descriptor.error().decode()
 
-    def step(self, dimensions, memory):
+    def run_entries(self, dimensions, memory):
         descriptor, model, sizes = self.descriptor, ctypes.c_void_p(), abi.Sizes(ctypes.sizeof(abi.Sizes))
         call = abi.Call(ctypes.sizeof(abi.Call), dimensions=(ctypes.c_int64 * len(dimensions))(*dimensions))
         call.tensors = (ctypes.c_void_p * len(memory))(*(each.address for each in memory))
         self.check(descriptor.sizes(ctypes.byref(descriptor), call.dimensions, sizes))
-        areas = {name: DeviceMemory(getattr(sizes, f"{name}_bytes")) for name in ("workspace", "saved", "prepared")}
+        areas = {name: self.memory(getattr(sizes, f"{name}_bytes")) for name in ("workspace", "saved", "prepared")}
         for name, area in areas.items():
             setattr(call, name, area.address)
             setattr(call, f"{name}_bytes", area.size)
@@ -73,21 +87,44 @@ class ResidentModel:
         assert not descriptor.fallback_gemms(model), "a GEMM fell back to the slow kernel"
         descriptor.close(model)
 
-    def __call__(self, inputs, sizes):
-        names = self.descriptor.dimension_names[: self.descriptor.dimension_count]
-        dimensions, memory, results = [sizes[name.decode()] for name in names], [], {}
+    def dimensions_of(self, inputs):
+        """From the inputs' axes. An extent's `powers` has four bits for each dimension, and may name several."""
+        axes = [
+            ([i for i in range(self.descriptor.dimension_count) if extent.powers >> 4 * i & 15], size // extent.factor)
+            for port in self.ports
+            if port.role == abi.Role.INPUT
+            for extent, size in zip(port.shape, inputs[port.name.decode()].stored.shape, strict=False)
+            if extent.powers
+        ]
+        sizes = {}
+        for factors, size in sorted(axes, key=lambda axis: len(axis[0])):
+            for unknown in (i for i in factors if i not in sizes):
+                sizes[unknown] = size // max(1, math.prod(sizes.get(i, 1) for i in factors))
+        return [sizes[i] for i in range(self.descriptor.dimension_count)]
+
+    def step(self, inputs):
+        dimensions, memory, results = self.dimensions_of(inputs), [], {}
         for port in self.ports:
             name, dtype = port.name.decode(), TYPES[port.type]
             shape = [
                 extent.factor * math.prod(size ** (extent.powers >> 4 * i & 15) for i, size in enumerate(dimensions))
                 for extent in port.shape[: port.rank]
             ]
-            array = np.empty(shape, tensors.STORAGE.get(dtype, np.uint8))
-            is_result = port.role in (abi.Role.OUTPUT, abi.Role.INPUT_GRADIENT)
-            memory.append(DeviceMemory(array.nbytes, None if is_result else inputs[name].stored.tobytes()))
-            results |= {name: (dtype, array, memory[-1])} if is_result else {}
-        self.step(dimensions, memory)
-        return {
-            name: tensors.Tensor(dtype, np.frombuffer(place.read(), like.dtype).reshape(like.shape))
-            for name, (dtype, like, place) in results.items()
-        }
+            zeros = tensors.Tensor(dtype, np.zeros(shape, tensors.STORAGE.get(dtype, np.uint8)))
+            is_result, is_state = port.role in (abi.Role.OUTPUT, abi.Role.INPUT_GRADIENT), port.role == abi.Role.STATE
+            given = None if is_result else (inputs | self.state).get(name, zeros) if is_state else inputs[name]
+            memory.append(self.memory(zeros.stored.nbytes, given and given.stored.tobytes()))
+            if is_result or is_state:
+                results[name] = zeros, memory[-1], is_state
+        self.run_entries(dimensions, memory)
+        outputs = {}
+        for name, (like, place, is_state) in results.items():
+            stored = np.frombuffer(place.read(), like.stored.dtype).reshape(like.stored.shape)
+            (self.state if is_state else outputs)[name] = tensors.Tensor(like.dtype, stored)
+        return outputs | self.state
+
+
+def fastest_model(source, target, folder, flags=()):
+    """On the GPU it is resident, unless compute-sanitizer has to start the command."""
+    resident = {"gpu": None if RUN_UNDER else "gpu", "resident-cpu": "cpu"}.get(target)
+    return ResidentModel(source, resident, folder, flags) if resident else Model(source, target, folder, flags)
