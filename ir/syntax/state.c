@@ -56,6 +56,38 @@ Value state_for(const Site *site, const Value *arguments) {
   return value_tensor(state);
 }
 
+static Node *unmarked(Node *node) {
+  while (node->op == OP_CALL)
+    node = node->operands[0];
+  return node;
+}
+
+// Under --train, equal calls of a func with a gradient have a mark each, so equal values need not be one node.
+static bool equal_but_for_marks(Graph *graph, Node *first, Node *second) {
+  NodeList pairs = {0};
+  Table seen = {0};
+  PUSH(graph->arena, pairs, first);
+  PUSH(graph->arena, pairs, second);
+  for (int at = 0; at < pairs.count; at += 2) {
+    Node *a = unmarked(pairs.items[at]), *b = unmarked(pairs.items[at + 1]);
+    int ids[] = {a->id, b->id};
+    if (a == b || table_find_bytes(&seen, ids, sizeof ids))
+      continue;
+    table_put_bytes(&seen, graph->arena, ids, sizeof ids, a);
+    if (!a->operand_count || a->operand_count != b->operand_count)
+      return false;
+    for (int i = 0; i < a->operand_count; i++) {
+      if (!node_same_type(a->operands[i], b->operands[i]))
+        return false;
+      PUSH(graph->arena, pairs, a->operands[i]);
+      PUSH(graph->arena, pairs, b->operands[i]);
+    }
+    if (graph_with_operands(graph, a, b->operands) != b)
+      return false;
+  }
+  return true;
+}
+
 // A recipe and its gradient may both make the same update.
 Value state_update(const Site *site, const Value *arguments) {
   Graph *graph = site->graph;
@@ -63,13 +95,13 @@ Value state_update(const Site *site, const Value *arguments) {
   Node *state = expect_tensor(site, &arguments[0]), *value = expect_tensor(site, &arguments[1]);
   if (!state || !value || !check_not_block_scales(site, &arguments[1], value))
     return error;
-  const Node *earlier = table_find_bytes(updates, &state->id, sizeof state->id);
+  Node *earlier = table_find_bytes(updates, &state->id, sizeof state->id);
   if (!node_has_role(graph, state, ROLE_STATE))
     site_fail(site, &arguments[0], "only state can be updated; declare the input as: state NAME: TYPE[SHAPE]");
   else if (!node_same_type(state, value))
     site_fail(site, &arguments[1], "the state is %s, not %s", node_type_text(graph, state),
               node_type_text(graph, value));
-  else if (earlier && earlier != value)
+  else if (earlier && !equal_but_for_marks(graph, earlier, value))
     site_fail(site, &arguments[1], "'%s' is already updated, with another value", state->name);
   if (graph->context->error)
     return error;

@@ -66,7 +66,6 @@ def test_equal_linears_each_quantise_their_own_gradient(tmp_path):
     assert results["x.grad"].values.ravel() == pytest.approx([2**40, 1])
 
 
-@pytest.mark.xfail(strict=True, reason="the two calls get one history, and are then refused for updating it twice")
 def test_two_linears_of_equal_calls_train_under_delayed_scaling(tmp_path):
     source = tmp_path / "twice.ir"
     source.write_text("""func f(v) = v * 2
