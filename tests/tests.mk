@@ -36,7 +36,7 @@ test-gpu-short:
 	$(PYTEST) --suite=gpu-short $(PARALLEL)
 
 golden: test-programs
-	$(PYTEST) tests/golden/test_golden.py --rewrite-golden
+	$(PYTEST) tests/golden/test_golden.py tests/project/test_tour.py --rewrite-golden
 
 reference:
 	@tests/setup.sh test

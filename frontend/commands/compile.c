@@ -73,10 +73,9 @@ static void note_missing_block_modes(const Pipeline *pipeline) {
   EACH (node, pipeline->graph->nodes)
     has_blocks |= (*node)->op == OP_BLOCK_SCALES;
   if (has_blocks && !(pipeline->capabilities & BLOCK_SCALES))
-    fputs(
-        "fp8c: note: cuBLASLt has block scales only for sm_90 alone, so these GEMMs run on widened operands, which is "
-        "slower than bf16\n",
-        stderr);
+    fputs("fp8c: note: cuBLASLt has block scales only on sm_90, so these GEMMs run on widened operands, which is "
+          "slower than bf16\n",
+          stderr);
 }
 
 static void after_pass(void *state, const Pipeline *pipeline, int pass, bool was_off) {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensors
-from harness import ROOT, SANITIZED, Model, attempt, fp8c, output_gradients, random_inputs
+from harness import ROOT, SANITIZED, Model, attempt, described, fp8c, output_gradients, random_inputs
 from tensors import Tensor
 
 
@@ -72,7 +72,7 @@ def test_compare_gives_what_each_recipe_loses(tmp_path):
     inputs = random_inputs(source.read_text(), {"M": 20})
     inputs |= output_gradients(Model(source, "eval", tmp_path)(inputs))
     table, wide = compared(source, inputs, "--train"), Model(source, "eval", tmp_path, ["--train"])(inputs)
-    assert len(table["output of w"]) == 5
+    assert table["output of w"].keys() == described()["recipes"].keys() - {"none"}
     for recipe in table["output of w"]:
         got = Model(source, "eval", tmp_path, ["--train", f"--recipe={recipe}"])(inputs)
         for name, label in ("y", "output"), ("x.grad", "input gradient"), ("w.grad", "weight gradient"):

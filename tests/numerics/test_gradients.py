@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import tensors
-from harness import ROOT, Model, output_gradients, random_inputs
+from harness import ROOT, Model, described, output_gradients, random_inputs
 
 SIGNATURE = "a: f32[M, 6], b: f32[M, 6], v: f32[6], w: f32[4, 6], s: f32[]"
 CASES = {
@@ -50,7 +50,7 @@ CASES = {
     "none": "linear(a, w, slice(v, 0, 0, 4))",
 }
 # These round to FP8, so they have no derivative. reference/train checks them against torchao.
-FP8_RECIPES = {"tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp", "blockwise"}
+FP8_RECIPES = described()["recipes"].keys() - {"none"}
 STEP = 1e-3
 
 

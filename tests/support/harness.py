@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import json
 import os
 import pathlib
 import re
@@ -45,7 +46,7 @@ def has_gpu():
 
 def gpu_target():
     """Naming it spares the compiler a start of the driver."""
-    return f"--target=sm_{max(each for each in (89, 90, 100, 120) if each <= gpu_architecture())}"
+    return f"--target=sm_{max(each for each in described()['targets'] if each <= gpu_architecture())}"
 
 
 def build_fake_gpu(library):
@@ -72,6 +73,12 @@ def fp8c(*words, **options):
 @functools.cache
 def optional_passes():
     return [line.split()[0] for line in fp8c("--list-passes").stdout.splitlines() if "always on" not in line]
+
+
+@functools.cache
+def described():
+    """The compiler's types, targets and recipes."""
+    return json.loads(fp8c("describe").stdout)
 
 
 def target_flag(target):
