@@ -33,11 +33,16 @@ static bool is_off(const PassChoices *choices, Switch choice) {
   return choice == SWITCH_OFF || (choice == SWITCH_DEFAULT && choices->minimal);
 }
 
+static bool is_forced(const Pipeline *pipeline, const Pass *pass) {
+  return pipeline->choices->switches[pass - passes] == SWITCH_ON;
+}
+
 static bool apply_rules(Pipeline *pipeline, const Pass *pass) {
   const Module *rules = pass_parse_rules(pipeline, pass);
   Fact facts[] = {{"target_has_row_scales", pipeline->capabilities & ROW_SCALES},
                   {"target_has_block_scales", pipeline->capabilities & BLOCK_SCALES},
-                  {"forced", pipeline->choices->switches[pass - passes] == SWITCH_ON}};
+                  {"generates_gemms", pipeline->fusions & GENERATE_GEMMS},
+                  {"forced", is_forced(pipeline, pass)}};
   Remark on_firing = {pass->optional ? REMARK_APPLIED : REMARK_NOTE, .pass = pass->name};
   return rules && rewrite_graph(pipeline->graph, &(Rewriting){rules, facts, COUNT_OF(facts), .on_firing = on_firing});
 }
@@ -62,8 +67,7 @@ static bool differentiate(Pipeline *pipeline, const Pass *pass) {
 }
 
 static bool absorb_adds(Pipeline *pipeline, const Pass *pass) {
-  (void)pass;
-  return absorb_epilogues(pipeline->graph);
+  return absorb_epilogues(pipeline->graph, !(pipeline->fusions & GENERATE_GEMMS) || is_forced(pipeline, pass));
 }
 
 static bool split_passes(Pipeline *pipeline, const Pass *pass) {
@@ -75,6 +79,15 @@ static bool split_passes(Pipeline *pipeline, const Pass *pass) {
 static bool allow_fusion(Pipeline *pipeline, const Pass *pass) {
   pipeline->fusions |= pass->allows;
   return !pass->rules || apply_rules(pipeline, pass);
+}
+
+static bool allow_generating(Pipeline *pipeline, const Pass *pass) {
+  return !(pipeline->capabilities & WGMMA) || allow_fusion(pipeline, pass);
+}
+
+static bool allow_epilogues(Pipeline *pipeline, const Pass *pass) {
+  pipeline->fusions |= is_forced(pipeline, pass) ? FORCE_GEMM_CONSUMERS : 0;
+  return allow_fusion(pipeline, pass);
 }
 
 static bool place_copies(Pipeline *pipeline, const Pass *pass) {
@@ -102,12 +115,14 @@ const Pass passes[] = {
    "exact algebra: clamps before saturating casts, double transposes, cast chains"},
   {"scaled-gemm",        apply_rules,   OPTIONAL, scaled_gemm_rules, 0,
    "turn a matmul of two dequantised FP8 values into a scaled_matmul"},
+  {"generate-gemm",      allow_generating, OPTIONAL, NULL,           GENERATE_GEMMS,
+   "on sm_90, give each FP8 GEMM a kernel of fp8c's own, which runs unless cuBLASLt is faster"},
   {"split-gemm-scales",  apply_rules,   OPTIONAL, split_rules,       0,
-   "apply row scales after the GEMM, where that is faster; -f forces it everywhere"},
+   "apply row scales after a GEMM on cuBLASLt, where that is faster; -f forces it everywhere"},
   {"lower",              apply_rules,   REQUIRED, lower_rules,       0,
    "widen or split the GEMMs that cuBLASLt cannot take on these targets"},
   {"gemm-epilogue",      absorb_adds,   OPTIONAL, NULL,              0,
-   "move a bias, a residual or a gradient's accumulation into the GEMM"},
+   "move a bias, a residual or a gradient's accumulation into a GEMM on cuBLASLt; -f forces it"},
   {"fuse-transpose",     allow_fusion,  OPTIONAL, transpose_rules,   FUSE_TRANSPOSE,
    "write the plain and the transposed copy from one read"},
   {"two-stage-amax",     apply_rules,   OPTIONAL, amax_rules,        0,
@@ -120,6 +135,8 @@ const Pass passes[] = {
    "compute norms and activations inside the kernel that casts or reduces them"},
   {"fuse-amax-cast",     allow_fusion,  OPTIONAL, NULL,              FUSE_AMAX_CAST,
    "take an amax in the kernel that casts, unless the scale depends on it"},
+  {"fuse-gemm-consumers", allow_epilogues, OPTIONAL, NULL,           FUSE_GEMM_CONSUMERS,
+   "compute what reads a generated GEMM's result inside that GEMM, where that is faster; -f forces it"},
   {"hoist-const",        allow_fusion,  OPTIONAL, NULL,              HOIST_CONSTANTS,
    "do the work on const inputs once, in prepare, unless that would store one wider"},
   {"reuse-buffers",      allow_reuse,   OPTIONAL, NULL,              0,

@@ -3,6 +3,19 @@
 
 #include "runtime/gemm_call.h"
 #include "runtime/program.h"
+#include "runtime/tiled_call.h"
+
+typedef struct {
+  unsigned blocks;
+  unsigned cluster; // 0 for a kernel that has none.
+} Grid;
+
+// What a generated GEMM can count on.
+typedef struct {
+  bool runs_main_loop;
+  int multiprocessors;
+  int most_panel_rows; // 0 for no limit but the buffer's size.
+} GemmHardware;
 
 typedef struct Backend {
   bool needs_gemm_scratch;
@@ -13,6 +26,10 @@ typedef struct Backend {
   // These two come before and after a call's launches.
   fp8c_status (*enter)(void *state);
   void (*leave)(void *state);
-  fp8c_status (*launch)(void *state, int kernel, unsigned blocks, void **arguments, void *stream);
+  fp8c_status (*launch)(void *state, int kernel, Grid grid, void **arguments, void *stream);
   fp8c_status (*gemm)(void *state, const GemmCall *call, void *workspace, void *stream, bool *refused);
+  GemmHardware (*gemm_hardware)(void *state);
+  // Describes FP8 `matrix` to the copy engine, which will take `box_rows` rows at a time. Only for the main loop.
+  fp8c_status (*map_matrix)(void *state, const GemmMatrix *matrix, int64_t rows, int64_t inner, int box_rows,
+                            TensorMap *map);
 } Backend;

@@ -105,7 +105,7 @@ typedef struct {
   /* For profilers; may be NULL. It is told of each launch, which is skipped if it returns 0. */
   int (*before_launch)(void *context, const fp8c_launch *launch);
   void *context;
-  int gemm_candidate; /* For tuning. If not 0, every GEMM takes this one of cuBLASLt's candidates, counting from 1. */
+  int gemm_candidate; /* For tuning. 1 to 8: every GEMM takes that one of cuBLASLt's candidates. 9: fp8c's own. */
   void *prepared;     /* Aligned as the workspace is. Prepare writes it, and the other entry points read it. */
   size_t prepared_bytes;
   fp8c_reading *readings; /* One for each probe, aligned as a tensor is. */

@@ -30,7 +30,7 @@ typedef enum {
   SPACE_GEMM,        // So does the scratch memory of one GEMM, whose size is the backend's choice.
 } Space;
 
-enum { NO_BUFFER = -1, NO_TENSOR = -1, NO_LAUNCH = -1 };
+enum { NO_BUFFER = -1, NO_KERNEL = -1, NO_TENSOR = -1, NO_LAUNCH = -1 };
 
 typedef struct {
   Space space;
@@ -51,10 +51,22 @@ typedef struct {
 typedef struct {
   MatrixPlan a, b, result, bias, addend;
   int scale_a, scale_b, scratch;
+  int64_t first_column; // Not 0 if this is a slice of a wider product: b and its scales then start at that row.
   Size rows, columns, inner;
   int scales; // A ScaleFormatId.
   bool fast_accum;
 } GemmPlan;
+
+// What a generated GEMM has besides its first product and its kernel.
+typedef struct {
+  int product_count;
+  GemmPlan second;
+  int tile_width;
+  int narrow_kernel;  // The same work in narrow tiles, for few tokens; or NO_KERNEL.
+  Size whole_columns; // Of the first GEMM, even if the launch makes only some of them.
+  int panels;         // The buffer through which cuBLASLt can feed the epilogue. NO_BUFFER if there is no epilogue.
+  bool is_guarded;    // It leaves at once, except on a first step.
+} TiledPlan;
 
 typedef enum {
   LAUNCH_KERNEL,
@@ -73,6 +85,7 @@ typedef struct {
   const int *buffers; // A kernel's arguments: these addresses, then these sizes.
   const Size *sizes;
   const GemmPlan *gemm;
+  const TiledPlan *tiled; // NULL unless the GEMM is generated. Its kernel takes a TiledCall before the other arguments.
   const Product *reads, *writes; // Sums of bytes. Each ends with a factor of 0.
 } Launch;
 
@@ -81,6 +94,8 @@ enum { MAX_TARGETS = 8, MAX_KERNEL_ARGUMENTS = 256 };
 typedef struct {
   const char *name;
   int threads;
+  int shared_bytes; // For a GEMM's main loop.
+  bool is_optional; // A bare GEMM, which never runs where its main loop cannot.
   const char *source;
   const char *cubins[MAX_TARGETS];
   void (*host_entry)(void **arguments);
@@ -95,7 +110,8 @@ typedef struct {
   int candidate; // From 1.
 } Tuning;
 
-enum { GEMM_CANDIDATES = 8 };
+// The ways to run a GEMM, counted from 1: cuBLASLt's suggestions, and then the generated kernel.
+enum { LIBRARY_CANDIDATES = 8, GENERATED_CANDIDATE, GEMM_CANDIDATES = GENERATED_CANDIDATE };
 
 typedef struct {
   fp8c_descriptor descriptor; // Must stay the first field: the runtime casts a descriptor back to its Program.

@@ -5,7 +5,7 @@
 // stores do nothing.
 #pragma once
 
-#include "values.cuh"
+#include "team.cuh"
 
 #define EACH_ROW(row)                                                                                                  \
   UNROLL                                                                                                               \
@@ -13,7 +13,7 @@
 
 namespace fp8c {
 
-constexpr int CHUNK = 8, PADDING = 16, WARP = 32;
+constexpr int CHUNK = 8, PADDING = 16;
 constexpr int FOLD_BYTES = 2 * WARP * sizeof(float); // Shared memory starts with two sets of slots, one a warp.
 
 DEVICE Index padded(Index size) { return (size + PADDING - 1) / PADDING * PADDING; }
@@ -32,27 +32,29 @@ template <class V, int COUNT> struct PerRow {
 // shortens compiling a good deal.
 constexpr bool RAGGED = true;
 
-template <int Across, int Down, int Rows, int Chunks, int StagingBytes, bool Ragged> struct Block {
+template <int Across, int Down, int Rows, int Chunks, int StagingBytes, bool Ragged, class Team = WholeBlock>
+struct Block : Team {
   static constexpr int ACROSS = Across, DOWN = Down, ROWS = Rows, CHUNKS = Chunks, STAGING_BYTES = StagingBytes;
   static constexpr int THREADS = ACROSS * DOWN, LANES = CHUNKS * CHUNK, WIDTH = ACROSS * LANES, HEIGHT = DOWN * ROWS;
   static constexpr bool IS_RAGGED = Ragged;
   static_assert(THREADS % WARP == 0 && WIDTH % PADDING == 0);
 
   const Index rows, columns;
-  const int x = DOWN == 1 ? thread_index() : unsigned(thread_index()) % ACROSS;
-  const int y = DOWN == 1 ? 0 : unsigned(thread_index()) / ACROSS;
+  const int x = DOWN == 1 ? Team::rank() : unsigned(Team::rank()) % ACROSS;
+  const int y = DOWN == 1 ? 0 : unsigned(Team::rank()) / ACROSS;
   unsigned row_block = 0, column_block = 0;
   Index top = 0; // The block's first row.
   int folds_done = 0;
 
-  DEVICE Block(Index rows, Index columns) : rows(rows), columns(columns) { await_earlier_kernels(); }
+  DEVICE Block(Index rows, Index columns) : rows(rows), columns(columns) {}
 
   static DEVICE unsigned place(Direction direction) {
     return direction == FORWARDS ? block_index() : block_count() - 1 - block_index();
   }
-  DEVICE unsigned char *shared() const { return shared_memory<FOLD_BYTES + STAGING_BYTES>(); }
+  DEVICE unsigned char *shared() const { return Team::template own_memory<FOLD_BYTES + STAGING_BYTES>(); }
   DEVICE unsigned char *staging() const { return shared() + FOLD_BYTES; }
 
+  DEVICE unsigned column_blocks() const { return columns ? (columns + WIDTH - 1) / WIDTH : 1; }
   DEVICE Index left() const { return Index(column_block) * WIDTH; }
   DEVICE Index row_at(int row) const { return top + (y * ROWS + row); }
   DEVICE Index column_at(int chunk) const { return left() + (chunk * ACROSS + x) * CHUNK; }
@@ -91,7 +93,8 @@ template <int Across, int Down, int Rows, int Chunks, int StagingBytes, bool Rag
       if (aligned && ((end > 0 && end % WIDTH == 0) || column + CHUNK <= end)) {
         UNROLL
         for (int word = 0; word < WORDS; word += AT_ONCE)
-          store_words<AT_ONCE>((unsigned *)(data + start + column) + word, values.words + chunk * WORDS + word);
+          store_global_words<AT_ONCE, Team::STORES>((unsigned *)(data + start + column) + word,
+                                                    values.words + chunk * WORDS + word);
       } else if constexpr (Ragged) {
         UNROLL
         for (int i = 0; i < CHUNK; i++)
@@ -161,7 +164,7 @@ template <int Across, int Down, int Rows, int Chunks, int StagingBytes, bool Rag
   }
 
   template <class T, class V> DEVICE void store_scalar(const V &value, T *data) const {
-    if (thread_index() == 0 && block_index() == 0)
+    if (Team::rank() == 0 && Team::number() == 0)
       data->bits = packed<T, 1>(value).code(0);
   }
 };
@@ -190,13 +193,14 @@ struct Rows : Block<ACROSS, DOWN, 1, CHUNKS, STAGING_BYTES, Ragged> {
 template <int ACROSS, int DOWN, int ROWS, int STAGING_BYTES = 0, bool Ragged = false>
 struct Tiles : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, Ragged> {
   DEVICE Tiles(Index rows, Index columns, Direction direction = FORWARDS) : Tiles::Block(rows, columns) {
-    this->row_block = this->place(direction) / column_blocks();
-    this->column_block = this->place(direction) % column_blocks();
+    this->row_block = this->place(direction) / this->column_blocks();
+    this->column_block = this->place(direction) % this->column_blocks();
     this->top = Index(this->row_block) * this->HEIGHT;
   }
 
-  DEVICE unsigned column_blocks() const { return this->columns ? (this->columns + this->WIDTH - 1) / this->WIDTH : 1; }
-  DEVICE bool advance() { return (this->top += Index(block_count() / column_blocks()) * this->HEIGHT) < this->rows; }
+  DEVICE bool advance() {
+    return (this->top += Index(block_count() / this->column_blocks()) * this->HEIGHT) < this->rows;
+  }
 };
 
 } // namespace fp8c

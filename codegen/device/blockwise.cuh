@@ -78,20 +78,20 @@ template <class B, class Rows> DEVICE Vec<f32, CHUNK> amax_down_columns(B &block
     neighbours.words[i] = as_bits(shuffle_xor(as_float(amax.words[i]), B::ACROSS));
   Vec<f32, CHUNK> mine = abs(further_from_zero(amax, neighbours));
   float *staged = (float *)block.staging();
-  sync_block();
+  block.sync();
   if (block.y % 2 == 0) {
     store_words<4>(staged + block.y / 2 * BLOCK + block.x * CHUNK, mine.words);
     store_words<4>(staged + block.y / 2 * BLOCK + block.x * CHUNK + 4, mine.words + 4);
   }
-  sync_block();
-  if (int column = thread_index(); column < BLOCK) {
+  block.sync();
+  if (int column = block.rank(); column < BLOCK) {
     float largest = staged[column];
     UNROLL
     for (int warp = 1; warp < B::THREADS / WARP; warp++)
       largest = AMAX::combine(largest, staged[warp * BLOCK + column]);
     staged[column] = largest;
   }
-  sync_block();
+  block.sync();
   load_words<4>(staged + block.x * CHUNK, mine.words);
   load_words<4>(staged + block.x * CHUNK + 4, mine.words + 4);
   return mine;
@@ -133,7 +133,7 @@ DEVICE void store_128x128_scale(const B &block, int row, const V &scales, f32 *d
   constexpr int GROUP = LAYOUT_128X128.padding;
   Index down = block.row_block, across = (offset + block.left()) / BLOCK;
   Index pitch = ((IsTransposed ? block.rows : width) + GROUP * BLOCK - 1) / (GROUP * BLOCK) * GROUP;
-  if (row == 0 && thread_index() == 0 && block.has_row(0) && block.has_lane(0))
+  if (row == 0 && block.rank() == 0 && block.has_row(0) && block.has_lane(0))
     data[IsTransposed ? across * pitch + down : down * pitch + across].bits = as_bits(lane(scales, 0));
 }
 

@@ -35,10 +35,10 @@ template <class Fold, int GROUP, class B> DEVICE float fold_threads(B &block, fl
   if constexpr (GROUP > WARP) {
     // Folds alternate between two sets of slots, so one barrier each is enough.
     float *slots = (float *)block.shared() + block.folds_done++ % 2 * WARP;
-    unsigned thread = thread_index(), first = GROUP == B::THREADS ? 0 : thread / GROUP * (GROUP / WARP);
+    unsigned thread = block.rank(), first = GROUP == B::THREADS ? 0 : thread / GROUP * (GROUP / WARP);
     if (thread % WARP == 0)
       slots[thread / WARP] = value;
-    sync_block();
+    block.sync();
     value = slots[first];
     UNROLL
     for (int warp = 1; warp < GROUP / WARP; warp++)
@@ -99,8 +99,8 @@ template <class Fold, class B> struct Total {
 
   template <class Sink> DEVICE void finish(Sink sink) {
     float total = fold_threads<Fold, B::THREADS>(block, value);
-    if (thread_index() == 0)
-      sink.put(0, block_index(), total);
+    if (block.rank() == 0)
+      sink.put(0, block.number(), total);
   }
 };
 
@@ -148,13 +148,13 @@ template <class Fold, class B> struct ColumnTotals {
     float *staged = (float *)block.staging();
     UNROLL
     for (int chunk = 0; chunk < B::CHUNKS; chunk++) {
-      sync_block();
+      block.sync();
       UNROLL
       for (int i = 0; i < CHUNK; i++)
-        staged[thread_index() * CHUNK + i] = values[chunk * CHUNK + i];
-      sync_block();
+        staged[block.rank() * CHUNK + i] = values[chunk * CHUNK + i];
+      block.sync();
       NO_UNROLL
-      for (int i = thread_index(); i < SPAN; i += B::THREADS) {
+      for (int i = block.rank(); i < SPAN; i += B::THREADS) {
         float total = staged[i];
         UNROLL
         for (int y = 1; y < B::DOWN; y++)

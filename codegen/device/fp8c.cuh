@@ -3,5 +3,6 @@
 
 #include "blockwise.cuh"
 #include "probes.cuh"
+#include "shortcuts.cuh"
 #include "support.cuh"
 #include "transpose.cuh"

@@ -6,6 +6,9 @@
 
 #define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
 
+// A parameter that the copy engine reads where it lies.
+#define IN_PLACE const __grid_constant__
+
 namespace fp8c {
 
 // Those of the GPU that this kernel is compiled for.
@@ -20,6 +23,7 @@ DEVICE int thread_index() { return threadIdx.x; }
 DEVICE unsigned block_index() { return blockIdx.x; }
 DEVICE unsigned block_count() { return gridDim.x; }
 DEVICE void sync_block() { __syncthreads(); }
+DEVICE void sync_warp() { __syncwarp(); }
 DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
 DEVICE unsigned warp_max(unsigned value) { return __reduce_max_sync(~0U, value); }
 DEVICE unsigned warp_sum(unsigned value) { return __reduce_add_sync(~0U, value); }
@@ -47,6 +51,8 @@ DEVICE void await_earlier_kernels() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
+enum Caching { KEEP, EVICT_FIRST };
+
 template <int WORDS> DEVICE void load_words(const void *address, unsigned *words) {
   if constexpr (WORDS == 4) {
     uint4 v = *(const uint4 *)address;
@@ -66,6 +72,15 @@ template <int WORDS> DEVICE void store_words(void *address, const unsigned *word
     *(unsigned *)address = words[0];
 }
 
+// Written as a plain assignment, such a store is sometimes split into single words by the optimiser.
+template <int WORDS, Caching CACHING> DEVICE void store_global_words(void *address, const unsigned *words) {
+  auto store = [](auto *to, auto value) { CACHING == KEEP ? __stwb(to, value) : __stcs(to, value); };
+  if constexpr (WORDS == 4)
+    store((uint4 *)address, uint4{words[0], words[1], words[2], words[3]});
+  else
+    store((uint2 *)address, uint2{words[0], words[1]});
+}
+
 // fmaxf and fminf would drop NaN.
 DEVICE float larger(float a, float b) {
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
@@ -80,6 +95,12 @@ DEVICE float smaller(float a, float b) {
 // Of two pairs of bf16. The result's signs mean nothing.
 DEVICE unsigned larger_magnitudes(unsigned a, unsigned b) {
   asm("max.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+  return a;
+}
+
+// Of two pairs of bf16. Adding -0 changes nothing, and sm_89 has no plain product.
+DEVICE unsigned multiply_pairs(unsigned a, unsigned b) {
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(0x80008000));
   return a;
 }
 

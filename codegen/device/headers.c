@@ -14,6 +14,18 @@ EMBED(transpose_cuh, "codegen/device/transpose.cuh");
 EMBED(blockwise_cuh, "codegen/device/blockwise.cuh");
 EMBED(probes_cuh, "codegen/device/probes.cuh");
 EMBED(support_cuh, "codegen/device/support.cuh");
+EMBED(shortcuts_cuh, "codegen/device/shortcuts.cuh");
+EMBED(team_cuh, "codegen/device/team.cuh");
+EMBED(gemm_cuh, "codegen/device/gemm/gemm.cuh");
+EMBED(gemm_shape_cuh, "codegen/device/gemm/gemm_shape.cuh");
+EMBED(tile_order_cuh, "codegen/device/gemm/tile_order.cuh");
+EMBED(hopper_cuh, "codegen/device/gemm/hopper.cuh");
+EMBED(pipeline_cuh, "codegen/device/gemm/pipeline.cuh");
+EMBED(feeder_cuh, "codegen/device/gemm/feeder.cuh");
+EMBED(sums_cuh, "codegen/device/gemm/sums.cuh");
+EMBED(split_k_cuh, "codegen/device/gemm/split_k.cuh");
+EMBED(main_loop_cuh, "codegen/device/gemm/main_loop.cuh");
+EMBED(tiled_call_h, "runtime/tiled_call.h");
 EMBED(ops_def, "ir/tables/ops.def");
 EMBED(types_def, "ir/tables/types.def");
 EMBED(targets_def, "ir/tables/targets.def");
@@ -35,6 +47,18 @@ const Header device_headers[] = {
     {"support.cuh", support_cuh},
     {"blockwise.cuh", blockwise_cuh},
     {"probes.cuh", probes_cuh},
+    {"shortcuts.cuh", shortcuts_cuh},
+    {"team.cuh", team_cuh},
+    {"gemm.cuh", gemm_cuh},
+    {"gemm_shape.cuh", gemm_shape_cuh},
+    {"tile_order.cuh", tile_order_cuh},
+    {"hopper.cuh", hopper_cuh},
+    {"pipeline.cuh", pipeline_cuh},
+    {"feeder.cuh", feeder_cuh},
+    {"sums.cuh", sums_cuh},
+    {"split_k.cuh", split_k_cuh},
+    {"main_loop.cuh", main_loop_cuh},
+    {"tiled_call.h", tiled_call_h},
     {"ops.def", ops_def},
     {"types.def", types_def},
     {"targets.def", targets_def},

@@ -6,6 +6,7 @@
 #include "host_thread.h"
 
 #define KERNEL(...) static void
+#define IN_PLACE const
 // The runtime calls a kernel as the CUDA driver does, with a pointer to each argument.
 #define HOST_ENTRY(kernel)                                                                                             \
   extern "C" void host_##kernel(void **arguments) { fp8c::call_with(fp8c::kernel, arguments); }
@@ -25,6 +26,8 @@ inline int thread_index() { return host_thread()->thread; }
 inline unsigned block_index() { return host_thread()->block; }
 inline unsigned block_count() { return host_thread()->blocks; }
 inline void sync_block() { host_sync_block(); }
+inline void sync_warp() { host_share_with_warp(0); }
+
 inline float shuffle_xor(float value, int lanes) {
   return as_float(host_share_with_warp(as_bits(value))[thread_index() % 32 ^ lanes]);
 }
@@ -84,6 +87,12 @@ template <int WORDS> void store_words(void *address, const unsigned *words) {
     static_cast<Words<WORDS> *>(address)->words[i] = words[i];
 }
 
+enum Caching { KEEP, EVICT_FIRST };
+
+template <int WORDS, Caching> void store_global_words(void *address, const unsigned *words) {
+  store_words<WORDS>(address, words);
+}
+
 inline float larger(float a, float b) {
   return a != a || b != b ? NAN : a == b ? as_float(as_bits(a) & as_bits(b)) : a > b ? a : b;
 }
@@ -91,6 +100,11 @@ inline float larger(float a, float b) {
 inline unsigned larger_magnitudes(unsigned a, unsigned b) {
   auto larger_of = [&](unsigned mask) { return (a & mask) > (b & mask) ? a & mask : b & mask; };
   return larger_of(0x7fff0000) | larger_of(0x7fff) | ((a ^ b) & 0x80008000);
+}
+
+inline unsigned multiply_pairs(unsigned a, unsigned b) {
+  return encode_pair(bf16{}, as_float(a << 16) * as_float(b << 16),
+                     as_float(a & 0xffff0000) * as_float(b & 0xffff0000));
 }
 
 inline float smaller(float a, float b) {

@@ -83,27 +83,38 @@ template <class T, Span SPAN, int NUMBER, class B> struct CastCounter {
 
   DEVICE Tally *tallies() const { return shared_array<Tally, WARPS, NUMBER>(); }
 
+  DEVICE Tally of_warp() const {
+    return Tally{as_bits(amax), as_bits(fabsf(1 / scale)), saturated, flushed}.over_warp();
+  }
+
   DEVICE void share() const {
-    Tally tally = Tally{as_bits(amax), as_bits(fabsf(1 / scale)), saturated, flushed}.over_warp();
-    if (thread_index() % WARP == 0)
-      tallies()[thread_index() / WARP] = tally;
+    if constexpr (WARPS > 1)
+      if (Tally tally = of_warp(); block.rank() % WARP == 0)
+        tallies()[block.rank() / WARP] = tally;
+  }
+
+  DEVICE Tally of_team() const {
+    if constexpr (WARPS > 1)
+      return (block.rank() % WARP < WARPS ? tallies()[block.rank() % WARP] : Tally{}).over_warp();
+    else
+      return of_warp();
   }
 
   // After a barrier. Each cast has a warp of its own here, so that their waits for memory overlap.
   DEVICE void finish(Reading *reading, Index elements) const {
-    if (thread_index() / WARP != NUMBER % WARPS)
+    if (block.rank() / WARP != NUMBER % WARPS)
       return;
-    Tally tally = (thread_index() % WARP < WARPS ? tallies()[thread_index() % WARP] : Tally{}).over_warp();
-    if (thread_index() % WARP < 2)
-      raise_to(thread_index() % 2 ? &reading->inverse_scale : &reading->amax,
-               thread_index() % 2 ? tally.inverse_scale : tally.amax);
-    if (thread_index() % WARP)
+    Tally tally = of_team();
+    if (block.rank() % WARP < 2)
+      raise_to(block.rank() % 2 ? &reading->inverse_scale : &reading->amax,
+               block.rank() % 2 ? tally.inverse_scale : tally.amax);
+    if (block.rank() % WARP)
       return;
     if (tally.saturated)
       atomic_add(&reading->saturated, tally.saturated);
     if (tally.flushed)
       atomic_add(&reading->flushed, tally.flushed);
-    if (block_index() == 0)
+    if (block.number() == 0)
       atomic_add(&reading->elements, elements);
   }
 };

@@ -47,14 +47,14 @@ template <class T, class B> struct Transposed {
 
   // The result's rows have `pitch` elements, of which those past the domain's rows become zero.
   DEVICE void finish(T *data, Index pitch, Index first_line = 0) {
-    sync_block();
+    block.sync();
     UNROLL
     for (int i = 0; i < CHUNK; i++)
       store_words<Column::WORDS>(staged(block.x * CHUNK + i, block.y * B::ROWS * sizeof(T)), column(i).words);
-    sync_block();
+    block.sync();
     UNROLL
     for (int step = 0; step < B::WIDTH * UNITS / B::THREADS; step++) {
-      unsigned unit = step * B::THREADS + thread_index(), line = unit / UNITS;
+      unsigned unit = step * B::THREADS + block.rank(), line = unit / UNITS;
       const unsigned char *source = staged(line, unit % UNITS * UNIT);
       Index first = block.top + unit % UNITS * PER_UNIT, at = (first_line + block.left() + line) * pitch + first;
       if (block.left() + line >= block.columns || first >= pitch)
@@ -62,7 +62,7 @@ template <class T, class B> struct Transposed {
       if (pitch % PER_UNIT == 0) {
         unsigned words[UNIT / 4];
         load_words<UNIT / 4>(source, words);
-        store_words<UNIT / 4>(data + at, words);
+        store_global_words<UNIT / 4, B::STORES>(data + at, words);
       } else {
         copy_unaligned(data + at, (const T *)source, pitch - first < PER_UNIT ? int(pitch - first) : PER_UNIT);
       }

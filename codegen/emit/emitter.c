@@ -51,7 +51,14 @@ Text *emitter_at_users_line(const Emitter *emitter, Text *section) {
 }
 
 Text *emitter_section(Emitter *emitter, Span span) {
-  return emitter_at_users_line(emitter, span & SPAN_ROW ? &emitter->loop : &emitter->before);
+  bool is_once = span == SPAN_SCALAR && emitter->spec->body->products.count;
+  return emitter_at_users_line(emitter, span & SPAN_ROW ? &emitter->loop
+                                        : is_once       ? &emitter->prologue
+                                                        : &emitter->before);
+}
+
+Text *emitter_last_section(Emitter *emitter) {
+  return emitter->spec->body->products.count ? &emitter->finale : &emitter->after;
 }
 
 const char *emitter_define(Emitter *emitter, Span span, const Node *node, const char *suffix, const char *expression) {

@@ -53,9 +53,16 @@ typedef struct {
   const KernelSpec *spec;
   Identifiers identifiers;
   KernelText result;
-  // The kernel's sections, in order: the early exit, the loads, what comes before the loop over rows, that loop, what
-  // comes after it, and what comes after one more barrier.
-  Text guard, loads, before, loop, after, after_barrier;
+  // The kernel's sections, in order. An epilogue repeats those from `loads` to `after` for each patch; other kernels
+  // have nothing in `prologue` or `finale`.
+  Text guard;    // Ends with the early exit.
+  Text prologue; // Scalars.
+  Text loads;
+  Text before; // What is the same for all of a thread's rows.
+  Text loop;   // Over those rows.
+  Text after;  // The ends of reductions and transposes.
+  Text finale; // The ends of those that last for the whole kernel.
+  Text after_barrier;
   int counters;   // How many casts --stats counts so far.
   Position where; // Of the term that is being printed.
   // By term index.
@@ -81,6 +88,8 @@ const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, boo
 
 // Where the next statement goes: inside the loop over rows if a value of this span varies with the row.
 Text *emitter_section(Emitter *emitter, Span span);
+// Where something that lasts for the whole kernel is finished. It is defined with the span of a scalar.
+Text *emitter_last_section(Emitter *emitter);
 // Returns `section`. Under --profile, it first adds a #line for the model's source.
 Text *emitter_at_users_line(const Emitter *emitter, Text *section);
 // Prints `auto NAME = expression;` and returns the name.

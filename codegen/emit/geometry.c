@@ -1,5 +1,7 @@
 #include "codegen/emit/geometry.h"
 
+#include "passes/fusion/gemm_cost.h"
+
 enum {
   CHUNK = 8,
   WARP = 32,
@@ -10,6 +12,7 @@ enum {
   // A fixed grid, not one sized to the GPU at hand, so that sums have the same order everywhere.
   PERSISTENT_THREADS = 132 * 512,
   LIGHT_TERMS = 64,
+  FOLD_BYTES = 2 * WARP * sizeof(float), // As in device/block.cuh.
 };
 
 Size size_of_dim(Dim dim) { return (Size){.extent = {dim.factor, dim.powers}}; }
@@ -81,23 +84,16 @@ static Geometry rows_geometry(const Body *body) {
   return geometry;
 }
 
-static int widest_transposed_element(const Body *body) {
-  int bytes = 0;
-  EACH (write, body->writes)
-    if (write->kind == WRITE_TRANSPOSED)
-      bytes = MAX(bytes, dtypes[write->node->dtype].bytes);
-  return bytes;
-}
-
 static Geometry tiles_geometry(const Body *body) {
   Dim columns = body->domain.columns;
-  int transposed_bytes = widest_transposed_element(body);
+  int transposed_bytes = body_widest_transpose(body);
   bool light =
       bytes_loaded_per_element(body) <= 2 && transposed_bytes && transposed_bytes <= 2 && preferred_chunks(body) > 1;
   Geometry geometry = {.across = TILE_THREADS_ACROSS, .rows = light ? 8 : 4, .chunks = 1};
   if (dim_is_fixed(columns) && !body_has_blocks(body))
     geometry.across = power_of_two_from(divide_up(columns.factor, CHUNK), geometry.across);
   bool square = body_needs_square_tiles(body);
+
   if (preferred_chunks(body) == 1 && !transposed_bytes && !square)
     geometry.rows = 1;
   geometry.down = square ? BLOCK_SIZE / geometry.rows : BLOCK_THREADS / geometry.across;
@@ -105,6 +101,27 @@ static Geometry tiles_geometry(const Body *body) {
   geometry.row_blocks = blocks_for(body->domain.rows, geometry.down * geometry.rows);
   geometry.column_blocks = blocks_for(columns, geometry.across * CHUNK);
   return geometry;
+}
+
+// A square patch stores whole sectors of memory both ways round, and suits reductions along either axis. Otherwise long
+// rows are best.
+static Geometry patch_geometry(const Body *body) {
+  int transposed_bytes = body_widest_transpose(body);
+  bool square = !body_has_blocks(body) && (transposed_bytes || body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN));
+  Geometry geometry = {.across = square ? 4 : TILE_THREADS_ACROSS,
+                       .rows = (transposed_bytes && !square) || body_is_bare_gemm(body) ? 8 : 4,
+                       .chunks = 1};
+
+  geometry.down = WARP / geometry.across;
+  geometry.staging_bytes = WARP * geometry.rows * CHUNK * transposed_bytes;
+  geometry.row_blocks = blocks_for(body->domain.rows, geometry.down * geometry.rows);
+  geometry.column_blocks = blocks_for(body->domain.columns, geometry.across * CHUNK);
+  return geometry;
+}
+
+static void set_tiling(Geometry *geometry, const Gemm *gemm, Tiling tiling) {
+  geometry->tiling = tiling;
+  geometry->stages = tiling_stages(gemm, tiling, FOLD_BYTES + geometry->staging_bytes, &geometry->shared_bytes);
 }
 
 static void limit_grid(const Body *body, Geometry *geometry) {
@@ -134,14 +151,31 @@ static bool is_ragged(const Body *body) {
 }
 
 Geometry geometry_choose(const Body *body) {
-  Geometry geometry = body->layout == LAYOUT_FLAT   ? flat_geometry(body)
+  Geometry geometry = body->products.count          ? patch_geometry(body)
+                      : body->layout == LAYOUT_FLAT ? flat_geometry(body)
                       : body->layout == LAYOUT_ROWS ? rows_geometry(body)
                                                     : tiles_geometry(body);
   geometry.ragged = is_ragged(body);
+
   bool folds_columns = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
-  if (body->guard || (folds_columns && body->layout == LAYOUT_ROWS))
+  if ((body->guard && !body->products.count) || (folds_columns && body->layout == LAYOUT_ROWS))
     limit_grid(body, &geometry);
   if (folds_columns || body_needs_square_tiles(body))
     geometry.staging_bytes = MAX(geometry.staging_bytes, geometry.across * geometry.down * CHUNK * (int)sizeof(float));
+  if (body->products.count) {
+    Gemm gemm = gemm_describe(body->products.items[0]->node);
+    set_tiling(&geometry, &gemm, body_tiling(body));
+  }
   return geometry;
+}
+
+Geometry geometry_with_narrow_tiles(const Body *body) {
+  Geometry geometry = geometry_choose(body);
+  Gemm gemm = gemm_describe(body->products.items[0]->node);
+  set_tiling(&geometry, &gemm, tiling_narrow(&gemm, body_is_bare_gemm(body)));
+  return geometry;
+}
+
+int geometry_threads(const Geometry *geometry) {
+  return geometry->tiling.threads ? geometry->tiling.threads : geometry->across * geometry->down;
 }

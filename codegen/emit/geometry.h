@@ -1,6 +1,7 @@
 // Thread counts and tile sizes: the template arguments of device/block.cuh, and the grid that goes with them.
 #pragma once
 
+#include "passes/gemm/tiling.h"
 #include "passes/kernel/body.h"
 #include "runtime/program.h"
 
@@ -13,9 +14,15 @@ typedef struct {
   bool ragged;     // Some chunk may be cut short or misaligned.
   bool backwards;  // Blocks start from the end, where the kernel before has left data in L2.
   Size row_blocks, column_blocks;
+  // For a generated GEMM. The fields above then describe the patch that one warp of its epilogue takes.
+  Tiling tiling;
+  int stages, shared_bytes;
 } Geometry;
 
 Geometry geometry_choose(const Body *body);
+// For a generated GEMM. The patches are the same, and so are the kernel's parameters.
+Geometry geometry_with_narrow_tiles(const Body *body);
+int geometry_threads(const Geometry *geometry);
 Size size_of_dim(Dim dim);
 // How many blocks cover the extent: at least one, even for no elements.
 Size blocks_for(Dim extent, int per_block);

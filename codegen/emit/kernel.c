@@ -19,6 +19,18 @@ static int *count_uses(Arena *arena, const KernelSpec *spec) {
   return uses;
 }
 
+static const char *shape_declaration(const Emitter *emitter) {
+  const Body *body = emitter->spec->body;
+  const Geometry *g = &emitter->spec->geometry;
+  Gemm gemm = gemm_describe(body->products.items[0]->node);
+  const Node *result = gemm.result;
+  return FORMAT("using Shape = GemmShape<%s, %s, %s, %s, %s, %d, %d, %d, %d>;\n",
+                emit_type_name(result->operands[GEMM_A]->dtype), emit_type_name(result->operands[GEMM_B]->dtype),
+                emit_type_name(result->dtype), scale_formats[gemm.scales].constant,
+                result->attributes.fast_accum ? "FAST" : "SLOW", body->products.count, g->tiling.width, g->stages,
+                g->tiling.helpers);
+}
+
 static const char *block_declaration(const Emitter *emitter) {
   const Body *body = emitter->spec->body;
   const Geometry *g = &emitter->spec->geometry;
@@ -26,16 +38,22 @@ static const char *block_declaration(const Emitter *emitter) {
   if (body->layout == LAYOUT_FLAT)
     return FORMAT("Flat<%d, %d%s> block(%s%s);\n", g->across, g->chunks, ragged,
                   emitter_dim(emitter, domain_elements(body->domain, SPAN_FULL)), direction);
-  bool rows = body->layout == LAYOUT_ROWS;
-  return FORMAT("%s<%d, %d, %d%s> block(%s, %s%s);\n", rows ? "Rows" : "Tiles", g->across, g->down,
-                rows ? g->chunks : g->rows,
-                g->staging_bytes || g->ragged ? FORMAT(", %d%s", g->staging_bytes, ragged) : "",
+  bool rows = body->layout == LAYOUT_ROWS, gemm = body->products.count;
+  return FORMAT("%s%d, %d, %d%s> block(%s%s, %s%s);\n",
+                gemm   ? "Epilogue<Shape, "
+                : rows ? "Rows<"
+                       : "Tiles<",
+                g->across, g->down, rows ? g->chunks : g->rows,
+                g->staging_bytes || g->ragged ? FORMAT(", %d%s", g->staging_bytes, ragged) : "", gemm ? "gemm, " : "",
                 emitter_dim(emitter, body->domain.rows), emitter_dim(emitter, body->domain.columns), direction);
 }
 
 static void print_signature(const Emitter *emitter, Text *out, const char *name) {
   const Geometry *geometry = &emitter->spec->geometry;
   Text parameters = text_new(emitter->arena);
+  bool is_gemm = emitter->spec->body->products.count;
+  if (is_gemm)
+    text_print(&parameters, "IN_PLACE TiledCall gemm");
   for (int written = 0; written < 2; written++)
     EACH (parameter, emitter->result.parameters)
       if (parameter->written == written)
@@ -47,10 +65,40 @@ static void print_signature(const Emitter *emitter, Text *out, const char *name)
     text_join(&parameters, ", ", "Reading *readings");
   for (int i = 0; i < emitter->identifiers.open.count; i++)
     text_join(&parameters, ", ", FORMAT("Index %s", emitter->identifiers.open.names[i]));
-  // Several counters' registers would otherwise leave room for only one block on a multiprocessor.
-  int threads = geometry->across * geometry->down;
-  bool crowded = emitter->counters > 2 && threads <= 256;
-  text_print(out, "KERNEL(%d%s) %s(%s) {\n", threads, crowded ? ", 2" : "", name, parameters.data);
+  // The registers of several counters or transposes would otherwise leave room for only one block on a multiprocessor.
+  int threads = geometry_threads(geometry);
+  bool crowded = (emitter->counters > 2 || body_count_writes(emitter->spec->body, WRITE_TRANSPOSED, SPAN_FULL) > 2) &&
+                 threads <= 256;
+  text_print(out, "KERNEL(%d%s) %s(%s) {\n", threads, is_gemm ? ", 1" : crowded ? ", 2" : "", name, parameters.data);
+}
+
+static void print_loop(const Emitter *emitter, Text *out, int depth) {
+  if (!emitter->loop.length)
+    return;
+  emit_indented(out, depth, "EACH_ROW (row) {\n");
+  emit_indented(out, depth + 1, emitter->loop.data);
+  emit_indented(out, depth, "}\n");
+}
+
+static const char *assemble_gemm(const Emitter *emitter, const char *name) {
+  Text out = text_new(emitter->arena);
+  print_signature(emitter, &out, name);
+  emit_indented(&out, 1, shape_declaration(emitter));
+  emit_indented(&out, 1, block_declaration(emitter));
+  emit_indented(&out, 1, emitter->guard.data);
+  emit_indented(&out, 1, "if (block.runs_main_loop())\n  return;\n");
+  emit_indented(&out, 1, emitter->prologue.data);
+  emit_indented(&out, 1, "while (block.next_tile()) {\n  while (block.next_patch()) {\n");
+  emit_indented(&out, 3, emitter->loads.data);
+  emit_indented(&out, 3, "auto products = block.load_products();\n");
+  emit_indented(&out, 3, emitter->before.data);
+  print_loop(emitter, &out, 3);
+  emit_indented(&out, 3, emitter->after.data);
+  emit_indented(&out, 1, "  }\n}\n");
+  emit_indented(&out, 1, emitter->finale.data);
+  emit_indented(&out, 1, emitter->after_barrier.data);
+  text_print(&out, "}\n");
+  return out.data;
 }
 
 // Loads go first, so that they are in flight while the scales are worked out.
@@ -63,11 +111,7 @@ static const char *assemble(const Emitter *emitter, const char *name) {
   emit_indented(&out, 1, persistent ? emitter->before.data : emitter->loads.data);
   emit_indented(&out, 1, persistent ? "do {\n" : emitter->before.data);
   emit_indented(&out, 2, persistent ? emitter->loads.data : "");
-  if (emitter->loop.length) {
-    emit_indented(&out, 1 + persistent, "EACH_ROW (row) {\n");
-    emit_indented(&out, 2 + persistent, emitter->loop.data);
-    emit_indented(&out, 1 + persistent, "}\n");
-  }
+  print_loop(emitter, &out, 1 + persistent);
   emit_indented(&out, 1, persistent ? "} while (block.advance());\n" : "");
   emit_indented(&out, 1, emitter->after.data);
   emit_indented(&out, 1, emitter->after_barrier.length ? "sync_block();\n" : "");
@@ -82,10 +126,13 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
                      .spec = spec,
                      .identifiers = identifiers_new(arena, &spec->graph->open),
                      .guard = text_new(arena),
+                     .prologue = text_new(arena),
+
                      .loads = text_new(arena),
                      .before = text_new(arena),
                      .loop = text_new(arena),
                      .after = text_new(arena),
+                     .finale = text_new(arena),
                      .after_barrier = text_new(arena),
                      .values = NEW_ARRAY(arena, const char *, body->terms.count),
                      .uses = count_uses(arena, spec),
@@ -94,7 +141,8 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
     ;
   EACH (term, body->terms)
     emit_term_and_writes(&emitter, *term);
-  KernelText kernel = {.text = assemble(&emitter, name), .probes = emitter.result.probes};
+  KernelText kernel = {.text = (body->products.count ? assemble_gemm : assemble)(&emitter, name),
+                       .probes = emitter.result.probes};
   for (int written = 0; written < 2; written++)
     EACH (parameter, emitter.result.parameters)
       if (parameter->written == written)

@@ -22,7 +22,9 @@ static bool is_counted(const KernelSpec *spec, const Term *term) {
 }
 
 static bool is_watched(const KernelSpec *spec, const Term *term) {
-  bool computes = term->kind == TERM_COMPUTE || term->kind == TERM_ROW_FOLD || term->kind == TERM_INDEXED_OP;
+  // A bare GEMM may run without its kernel, so a later launch scans its result.
+  bool computes = (term->kind == TERM_PRODUCT && !body_is_bare_gemm(spec->body)) || term->kind == TERM_COMPUTE ||
+                  term->kind == TERM_ROW_FOLD || term->kind == TERM_INDEXED_OP;
   return spec->instruments.check_finite && computes && node_can_make_non_finite(term->node);
 }
 
@@ -65,12 +67,12 @@ static void emit_counter(Emitter *emitter, const Term *term) {
   const char *scale = !parts.scale ? "1.0F"
                                    : FORMAT(parts.scaled->node->op == OP_DIV ? "div(1.0F, %s)" : "%s",
                                             emitter->values[parts.scale->index]);
-  text_print(&emitter->before, "auto %s = cast_counter<%s, %s, %d>(block);\n", name, emit_type_name(term->node->dtype),
-             spans[term->span], emitter->counters++);
+  text_print(emitter_section(emitter, SPAN_SCALAR), "auto %s = cast_counter<%s, %s, %d>(block);\n", name,
+             emit_type_name(term->node->dtype), spans[term->span], emitter->counters++);
   text_print(emitter_section(emitter, term->span), "%s.add(%s, %s, %s, %s, %s);\n", name,
              term->span & SPAN_ROW ? "row" : "0", emitter->values[parts.x->index], scale,
              emitter->values[parts.scaled->index], emitter->values[term->index]);
-  text_print(&emitter->after, "%s.share();\n", name);
+  text_print(emitter_last_section(emitter), "%s.share();\n", name);
   text_print(&emitter->after_barrier, "%s.finish(%s, %s);\n", name, reading_for(emitter, term->node, FP8C_CAST),
              emitter_dim(emitter, domain_elements(emitter->spec->body->domain, term->span)));
 }

@@ -6,6 +6,7 @@
 #include "codegen/emit/blockwise.h"
 #include "codegen/emit/indexed.h"
 #include "codegen/emit/probes.h"
+#include "codegen/emit/shortcuts.h"
 #include "codegen/emit/writes.h"
 
 enum { LONGEST_INLINED_EXPRESSION = 60 };
@@ -23,9 +24,15 @@ static const char *emit_load(Emitter *emitter, const Term *term) {
   const char *load = term->span == SPAN_ROW
                          ? FORMAT("block.load_per_row(%s)", pointer)
                          : FORMAT("block.load(%s)", emitter_matrix_arguments(emitter, pointer, node, term->access));
+
   const char *name = emitter_claim(emitter, node, "");
   text_print(emitter_at_users_line(emitter, &emitter->loads), "auto %s = %s;\n", name, load);
   return FORMAT("%s[row]", name);
+}
+
+static const char *emit_product(Emitter *emitter, const Term *term) {
+  int index = emitter->spec->body->products.items[0] != term;
+  return emitter_define(emitter, SPAN_FULL, term->node, "", FORMAT("products[%d][row]", index));
 }
 
 static const char *literal_text(const Emitter *emitter, const Node *node) {
@@ -91,13 +98,16 @@ static const char *computed_expression(const Emitter *emitter, const Term *term)
 static const char *emit_term(Emitter *emitter, const Term *term) {
   if (term->kind == TERM_LOAD)
     return emit_load(emitter, term);
+  if (term->kind == TERM_PRODUCT)
+    return emit_product(emitter, term);
   if (term->kind == TERM_INDEXED_OP || term->kind == TERM_INDEXED_LOAD)
     return emitter_define(emitter, term->span, term->node, "", emit_indexed(emitter, term));
   if (term->kind == TERM_BLOCK_AMAX)
     return emitter_define(emitter, term->span, term->node, "", emit_block_amax(emitter, term));
   if (node_is_literal(term->node))
     return literal_text(emitter, term->node);
-  const char *expression = computed_expression(emitter, term);
+  const char *shortcut = emit_shortcut(emitter, term),
+             *expression = shortcut ? shortcut : computed_expression(emitter, term);
   bool named = term->kind != TERM_COMBINE && emitter_user_name(emitter, term->node);
   bool inlined = !named && emitter->uses[term->index] == 1 && term->kind != TERM_ROW_FOLD &&
                  strlen(expression) < LONGEST_INLINED_EXPRESSION;
@@ -114,8 +124,9 @@ void emit_term_and_writes(Emitter *emitter, const Term *term) {
   const char *value = emitter->values[term->index] = emit_term(emitter, term);
   emit_probes(emitter, term);
   if (term == body->guard) {
-    text_print(&emitter->guard, "%sif (!lane(%s, 0))\n  return;\n", emitter->before.data, value);
-    emitter->before = text_new(emitter->arena);
+    Text *scalars = body->products.count ? &emitter->prologue : &emitter->before;
+    text_print(&emitter->guard, "%sif (!lane(%s, 0))\n  return;\n", scalars->data, value);
+    *scalars = text_new(emitter->arena);
   }
   EACH (write, body->writes)
     if (write->value == term)

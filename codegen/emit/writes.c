@@ -46,9 +46,12 @@ static void emit_collected_write(Emitter *emitter, const Write *write, const cha
     collector = FORMAT("%s<%s>(block)", collectors[write->access.span], emit_fold_name(node));
     destination = fold_sink(emitter, node);
   }
-  const char *name = emitter_define(emitter, SPAN_SCALAR, node, "", collector);
+  // A whole amax goes on from patch to patch of an epilogue. A sum must not, or its order would depend on the grid.
+  bool lasts = write->kind == WRITE_FOLDED && write->access.span == SPAN_SCALAR && emitter->spec->running[node->id];
+  const char *name = emitter_define(emitter, lasts ? SPAN_SCALAR : SPAN_COLUMN, node, "", collector);
   text_print(&emitter->loop, "%s.add(row, %s);\n", name, value);
-  text_print(&emitter->after, "%s.finish(%s%s);\n", name, destination, emitter_offset_argument(emitter, write->access));
+  text_print(lasts ? emitter_last_section(emitter) : &emitter->after, "%s.finish(%s%s);\n", name, destination,
+             emitter_offset_argument(emitter, write->access));
 }
 
 void emit_write(Emitter *emitter, const Write *write, const char *value) {

@@ -5,8 +5,8 @@
 
 #include "codegen/plan/descriptor.h"
 #include "ir/base/embed.h"
-#include "runtime/call/fingerprint.h"
 #include "runtime/call/layout.h"
+#include "runtime/model/fingerprint.h"
 
 EMBED(interface_header, "runtime/fp8c.h");
 

@@ -72,10 +72,12 @@ static void emit_probe_table(Text *out, const Plan *plan) {
 
 static void emit_host_kernel_table(Text *out, const Plan *plan) {
   EACH (kernel, plan->kernels)
-    text_print(out, "void host_%s(void **arguments);\n", kernel->name);
+    if (!kernel->is_optional)
+      text_print(out, "void host_%s(void **arguments);\n", kernel->name);
   text_print(out, "\nstatic const Kernel kernels[] = {\n");
   EACH (kernel, plan->kernels)
-    text_print(out, "  {\"%s\", %d, .host_entry = host_%s},\n", kernel->name, kernel->threads, kernel->name);
+    text_print(out, "  {\"%s\", %d, .host_entry = %s},\n", kernel->name, kernel->threads,
+               kernel->is_optional ? "NULL" : TEXT("host_%s", kernel->name));
   text_print(out, "  {0}};\n\n");
 }
 
@@ -90,7 +92,8 @@ static void emit_gpu_kernel_table(Text *out, const Plan *plan, const Targets *ta
   rows = text_new(out->arena);
   EACH (kernel, plan->kernels) {
     text_print(out, "EMBED(source_%s, \"%s\");\n", kernel->name, kernel_source_file(out->arena, kernel));
-    text_print(&rows, "  {\"%s\", %d, source_%s, {", kernel->name, kernel->threads, kernel->name);
+    text_print(&rows, "  {\"%s\", %d, %d, %d, source_%s, {", kernel->name, kernel->threads, kernel->shared_bytes,
+               kernel->is_optional, kernel->name);
     for (const int *sm = targets->architectures; sm < targets->architectures + targets->count; sm++) {
       text_print(out, "EMBED(sm_%d_%s, \"%s\");\n", *sm, kernel->name, kernel_cubin_file(out->arena, kernel, *sm));
       text_print(&rows, "%ssm_%d_%s", sm == targets->architectures ? "" : ", ", *sm, kernel->name);
@@ -132,13 +135,26 @@ static const char *matrix_text(const Text *out, const MatrixPlan *matrix) {
 static void emit_gemm(Text *out, const GemmPlan *gemm) {
   const char *fields[] = {"a", "b", "bias", "addend", "result"};
   const MatrixPlan *matrices[] = {&gemm->a, &gemm->b, &gemm->bias, &gemm->addend, &gemm->result};
-  text_print(out, "   .gemm = &(const GemmPlan){\n");
+
   for (int i = 0; i < COUNT_OF(fields); i++)
     text_print(out, "     .%s = %s,\n", fields[i], matrix_text(out, matrices[i]));
   text_print(out, "     .scale_a = %d, .scale_b = %d, .scratch = %d, .scales = %d, .fast_accum = %d,\n", gemm->scale_a,
              gemm->scale_b, gemm->scratch, gemm->scales, gemm->fast_accum);
-  text_print(out, "     .rows = %s, .columns = %s, .inner = %s},\n", size_text(out, gemm->rows),
-             size_text(out, gemm->columns), size_text(out, gemm->inner));
+  text_print(out, "     .first_column = %" PRId64 ", .rows = %s, .columns = %s, .inner = %s},\n", gemm->first_column,
+             size_text(out, gemm->rows), size_text(out, gemm->columns), size_text(out, gemm->inner));
+}
+
+static void emit_tiled(Text *out, const TiledPlan *tiled) {
+  text_print(out,
+             "   .tiled = &(const TiledPlan){.product_count = %d, .tile_width = %d, .panels = %d, .is_guarded = %d,\n",
+             tiled->product_count, tiled->tile_width, tiled->panels, tiled->is_guarded);
+  text_print(out, "    .narrow_kernel = %d, .whole_columns = %s,\n", tiled->narrow_kernel,
+             size_text(out, tiled->whole_columns));
+  if (tiled->product_count > 1) {
+    text_print(out, "    .second = {\n");
+    emit_gemm(out, &tiled->second);
+  }
+  text_print(out, "   },\n");
 }
 
 static void emit_traffic(Text *out, const char *field, Traffic traffic) {
@@ -153,7 +169,7 @@ static void emit_launch(Text *out, const PlannedLaunch *launch) {
                                       "LAUNCH_CLEAR_PADDING"};
   text_print(out, "  {%s, %s, \"%s\", // %s\n", entry_constants[launch->entry], kinds[launch->kind], launch->name,
              launch->description);
-  if (launch->kind == LAUNCH_KERNEL)
+  if (launch->kind == LAUNCH_KERNEL || launch->tiled)
     text_print(out, "   .kernel = %d, .blocks = %s,\n", launch->kernel, product_text(out, launch->blocks));
   Text buffers = text_new(out->arena), sizes = text_new(out->arena);
   EACH (buffer, launch->buffers)
@@ -164,8 +180,12 @@ static void emit_launch(Text *out, const PlannedLaunch *launch) {
     text_print(out, "   .buffer_count = %d, .buffers = (const int[]){%s},\n", launch->buffers.count, buffers.data);
   if (sizes.length)
     text_print(out, "   .size_count = %d, .sizes = (const Size[]){%s},\n", launch->sizes.count, sizes.data);
-  if (launch->kind == LAUNCH_GEMM)
+  if (launch->kind == LAUNCH_GEMM) {
+    text_print(out, "   .gemm = &(const GemmPlan){\n");
     emit_gemm(out, &launch->gemm);
+  }
+  if (launch->tiled)
+    emit_tiled(out, launch->tiled);
   emit_traffic(out, "reads", launch->reads);
   emit_traffic(out, "writes", launch->writes);
   text_print(out, "  },\n");
@@ -231,5 +251,6 @@ void emit_host_code(Text *out, const Plan *plan, const Targets *targets, const c
 
 void emit_host_kernels(Text *out, const Plan *plan) {
   EACH (kernel, plan->kernels)
-    text_print(out, "%sHOST_ENTRY(%s)\n\n", kernel->source, kernel->name);
+    if (!kernel->is_optional)
+      text_print(out, "%sHOST_ENTRY(%s)\n\n", kernel->source, kernel->name);
 }

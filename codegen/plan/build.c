@@ -16,6 +16,14 @@ static bool is_prepared(const Planner *planner, const Node *node) {
   return producer && producer->phase == PHASE_PREPARE;
 }
 
+static bool is_gemm_operand(const Schedule *schedule, const Step *step, const Node *read) {
+  bool found = step->is_gemm && !step->body.products.count;
+  EACH (product, step->body.products)
+    for (int i = 0; i < (*product)->node->operand_count; i++)
+      found |= schedule_holder(schedule, (*product)->node->operands[i]) == read;
+  return found;
+}
+
 // Kernels read an amax where it accumulates. Only callers, GEMMs, later calls and the indexed path need it in its own
 // type.
 static void find_needed_values(const Planner *planner) {
@@ -24,7 +32,8 @@ static void find_needed_values(const Planner *planner) {
     planner->needs_value[schedule_holder(schedule, output->node)->id] = true;
   EACH (step, schedule->steps) {
     EACH (read, (*step)->reads)
-      planner->needs_value[(*read)->id] |= (*step)->is_gemm || schedule->boundaries.storage.saved[(*read)->id] ||
+      planner->needs_value[(*read)->id] |= is_gemm_operand(schedule, *step, *read) ||
+                                           schedule->boundaries.storage.saved[(*read)->id] ||
                                            (is_prepared(planner, *read) && (*step)->phase != PHASE_PREPARE);
     EACH (term, (*step)->body.terms)
       for (int i = 0; i < COUNT_OF((*term)->sources) && (*term)->sources[i]; i++)
@@ -60,14 +69,14 @@ static void plan_entry(Planner *planner, fp8c_entry entry) {
       continue;
     planner->step = *step;
     if ((*step)->is_gemm)
-      planner_add_gemm(planner, &(*step)->gemm);
+      planner_add_gemm(planner, *step);
     else
-      planner_add_kernel_launch(planner, *step);
+      planner_add_kernel_launch(planner, *step, (PlannedLaunch){.kind = LAUNCH_KERNEL});
     if (checks)
       planner_scan_results(planner, *step);
     EACH (root, (*step)->roots)
-      if (entry == FP8C_PREPARE && planner->schedule->boundaries.storage.pad_rows[(*root)->id] && !(*step)->is_gemm &&
-          !planner->schedule->boundaries.unread[(*root)->id])
+      if (entry == FP8C_PREPARE && planner->schedule->boundaries.storage.pad_rows[(*root)->id] &&
+          node_class(*root) != CLASS_MATRIX && !planner->schedule->boundaries.unread[(*root)->id])
         planner_clear_padding_rows(planner, *root);
     planner->previous_kernel = (*step)->is_gemm ? NULL : *step;
   }

@@ -5,6 +5,7 @@
 #include "codegen/emit/kernel.h"
 #include "codegen/plan/print.h"
 #include "codegen/plan/probes.h"
+#include "passes/fusion/gemm_cost.h"
 
 enum { LONGEST_KERNEL_NAME = 40, PARTIALS_THREADS = 256, PARTIALS_ACROSS = 32 };
 
@@ -40,8 +41,11 @@ static int kernel_for(Planner *planner, KernelSpec spec, const char *work, const
                                      position_brief(arena, spec.body->writes.items[0].node->where), launch->name,
                                      traffic_text(graph, launch->reads), traffic_text(graph, launch->writes));
   index = NEW(arena, int);
-  *index = planner_add_kernel(planner, name, spec.geometry.across * spec.geometry.down, comment,
+  *index = planner_add_kernel(planner, name, geometry_threads(&spec.geometry), comment,
                               emit_kernel(arena, &spec, name).text);
+  PlannedKernel *kernel = &planner->plan->kernels.items[*index];
+  kernel->shared_bytes = spec.geometry.shared_bytes;
+  kernel->is_optional = body_is_bare_gemm(spec.body);
   table_put(&planner->kernel_by_work, arena, work, index);
   return *index;
 }
@@ -129,15 +133,19 @@ static bool leaves_partials(const Planner *planner, const Write *write) {
   return write->kind == WRITE_FOLDED && !planner->running[write->node->id];
 }
 
-static PlannedLaunch describe_launch(const Planner *planner, const Body *body, const Geometry *geometry) {
+// Fills in what follows from the body. A GEMM's launch already has the rest.
+static PlannedLaunch describe_launch(const Planner *planner, PlannedLaunch launch, const Body *body,
+                                     const Geometry *geometry) {
   static const char *const layouts[] = {[LAYOUT_FLAT] = "flat", [LAYOUT_ROWS] = "rows", [LAYOUT_TILES] = "tiles"};
   Arena *arena = planner->arena;
   Shape domain = {2, {body->domain.rows, body->domain.columns}};
-  PlannedLaunch launch = {.kind = LAUNCH_KERNEL,
-                          .name = written_names(planner, body, ", ", SIZE_MAX),
-                          .blocks = {geometry->row_blocks, geometry->column_blocks}};
+  launch.name = written_names(planner, body, ", ", SIZE_MAX);
+  launch.blocks = (Product){geometry->row_blocks, geometry->column_blocks};
   launch.description =
-      arena_format(arena, "%s %s%s", layouts[body->layout], shape_text(arena, &domain, &planner->plan->graph->open),
+      arena_format(arena, "%s%s",
+                   launch.tiled ? launch.description
+                                : arena_format(arena, "%s %s", layouts[body->layout],
+                                               shape_text(arena, &domain, &planner->plan->graph->open)),
                    body->guard                ? ", leaves at once unless its condition holds"
                    : body_count_indexed(body) ? ", indexed"
                                               : "");
@@ -151,7 +159,7 @@ static PlannedLaunch describe_launch(const Planner *planner, const Body *body, c
   return launch;
 }
 
-void planner_add_kernel_launch(Planner *planner, const Step *step) {
+void planner_add_kernel_launch(Planner *planner, const Step *step, PlannedLaunch launch) {
   const Body *body = &step->body;
   const Graph *graph = planner->plan->graph;
   KernelSpec spec = {.graph = graph,
@@ -164,11 +172,16 @@ void planner_add_kernel_launch(Planner *planner, const Step *step) {
                      .counted = planner->counted,
                      .meant_infinities = planner->meant_infinities,
                      .instruments = planner->plan->instruments};
-  spec.geometry.backwards =
-      !spec.geometry.persistent && !planner->previous_went_backwards && follows_same_data(planner, body);
-  PlannedLaunch launch = describe_launch(planner, body, &spec.geometry);
+  spec.geometry.backwards = !launch.tiled && !spec.geometry.persistent && !planner->previous_went_backwards &&
+                            follows_same_data(planner, body);
+  launch = describe_launch(planner, launch, body, &spec.geometry);
   KernelText kernel = emit_kernel(planner->arena, &spec, "");
   launch.kernel = kernel_for(planner, spec, kernel.text, &launch);
+  if (launch.tiled && body_needs_narrow_twin(body)) {
+    KernelSpec twin = spec;
+    twin.geometry = geometry_with_narrow_tiles(body);
+    launch.tiled->narrow_kernel = kernel_for(planner, twin, emit_kernel(planner->arena, &twin, "").text, &launch);
+  }
   EACH (parameter, kernel.parameters)
     PUSH(planner->arena, launch.buffers, planner_buffer(planner, parameter->node, parameter->kind));
   if (kernel.probes.count)

@@ -3,4 +3,5 @@
 
 #include "codegen/plan/planner.h"
 
-void planner_add_kernel_launch(Planner *planner, const Step *step);
+// `launch` has only its kind; or, for a generated GEMM, what gemm_launch.c knows of the products.
+void planner_add_kernel_launch(Planner *planner, const Step *step, PlannedLaunch launch);

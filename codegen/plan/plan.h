@@ -12,8 +12,9 @@ typedef struct {
 
 typedef struct {
   const char *name, *source;
-  int threads;
-  Position where; // In the model, of the first step that launches it.
+  int threads, shared_bytes; // Only a generated GEMM has shared memory of a size that the launch gives.
+  bool is_optional;          // It only runs where its main loop can, so other targets need not compile it.
+  Position where;            // In the model, of the first step that launches it.
 } PlannedKernel;
 
 // A number of bytes, as a sum of products of sizes.
@@ -30,6 +31,7 @@ typedef struct {
   LIST(int) buffers; // The kernel's arguments: these, by their index in the plan, and then the sizes.
   LIST(Size) sizes;
   GemmPlan gemm;
+  TiledPlan *tiled; // NULL unless it is a generated GEMM.
   Traffic reads, writes;
 } PlannedLaunch;
 

@@ -1,6 +1,7 @@
 #include "codegen/plan/planner.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include "runtime/gemm_call.h"
 
@@ -41,10 +42,11 @@ int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {
 
 int planner_add_kernel(Planner *planner, const char *name, int threads, const char *comment, const char *definition) {
   const char *source =
-      arena_format(planner->arena, "// %s\n#include \"fp8c.cuh\"\nnamespace fp8c {\n\n%s\n} // namespace fp8c\n",
-                   comment, definition);
+      arena_format(planner->arena, "// %s\n#include \"%s\"\nnamespace fp8c {\n\n%s\n} // namespace fp8c\n", comment,
+                   strstr(definition, " TiledCall ") ? "gemm.cuh" : "fp8c.cuh", definition);
+
   Position where = planner->step ? planner->step->roots.items[0]->where : (Position){0};
-  PUSH(planner->arena, planner->plan->kernels, (PlannedKernel){name, source, threads, where});
+  PUSH(planner->arena, planner->plan->kernels, (PlannedKernel){name, source, threads, .where = where});
   return planner->plan->kernels.count - 1;
 }
 

@@ -67,7 +67,7 @@ void planner_scan_inputs(Planner *planner) {
 }
 
 void planner_scan_results(Planner *planner, const Step *step) {
-  if (step->is_gemm)
+  if (step->is_gemm && (!step->body.products.count || body_is_bare_gemm(&step->body)))
     add_scan(planner, step->gemm.result);
   EACH (write, step->body.writes)
     if (write->kind == WRITE_FOLDED && write->node->op == OP_SUM && !body_writes_before(&step->body, write))

@@ -14,7 +14,7 @@ fp8c \\- a compiler for FP8 neural-network layers
 .SH DESCRIPTION
 fp8c compiles a small graph into a shared library for NVIDIA GPUs.
 It fuses amaxes, casts and transposes with the operations around them,
-derives the backward pass, and hands the GEMMs to cuBLASLt.
+derives the backward pass, and generates the GEMMs or hands them to cuBLASLt.
 .SH COMMANDS
 $("$fp8c" --help | grep '^fp8c ' | as_list)
 .SH OPTIONS

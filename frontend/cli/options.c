@@ -29,7 +29,7 @@ static const struct {
     {"run", "fp8c run model.so IN... -o OUT", "run on safetensors files, indexes or folders; a later one wins"},
     {"eval", "fp8c eval model.ir IN... -o OUT", "the same, through the reference interpreter"},
     {"bench", "fp8c bench model.so [-D M=8192]", "time each launch on random inputs, beside its floor"},
-    {"tune", "fp8c tune model.so [-D M=8192] -o FILE", "find cuBLASLt's fastest algorithms, for --tuning"},
+    {"tune", "fp8c tune model.so [-D M=8192] -o FILE", "find the fastest way to run each GEMM, for --tuning"},
     {"quantize", "fp8c quantize CHECKPOINT -o FOLDER", "store a checkpoint's linear weights in FP8"},
     {"compare", "fp8c compare model.ir IN... [--train]", "print each linear's error under each recipe"},
     {"check-rules", "fp8c check-rules FILE", "test each rewrite rule on random inputs"},
@@ -299,5 +299,5 @@ void options_print_help(Text *out, Command command, const char *recipes) {
 
 void options_print_passes(Text *out) {
   for (int i = 0; i < pass_count; i++)
-    text_print(out, "%-17s  %s%s\n", passes[i].name, passes[i].summary, passes[i].optional ? "" : " (always on)");
+    text_print(out, "%-19s  %s%s\n", passes[i].name, passes[i].summary, passes[i].optional ? "" : " (always on)");
 }

@@ -69,22 +69,28 @@ static void add_traffic(cJSON *launch, const Graph *graph, const char *key, Traf
   cJSON_AddNumberToObject(object, "bytes", bytes);
 }
 
+static void add_gemm_buffers(cJSON *buffers, const GemmPlan *gemm) {
+  int used[] = {gemm->a.buffer,    gemm->b.buffer,      gemm->scale_a,      gemm->scale_b,
+                gemm->bias.buffer, gemm->addend.buffer, gemm->result.buffer};
+  for (int i = 0; i < COUNT_OF(used); i++)
+    if (used[i] != NO_BUFFER)
+      cJSON_AddItemToArray(buffers, cJSON_CreateNumber(used[i]));
+}
+
 static void add_launch(cJSON *launch, const Report *report, const Graph *graph, const PlannedLaunch *planned) {
   cJSON_AddStringToObject(launch, "kind", launch_kind_name(planned->kind));
   cJSON_AddStringToObject(launch, "name", planned->name);
   cJSON_AddStringToObject(launch, "description", planned->description);
   cJSON_AddNumberToObject(launch, "entry", planned->entry);
-  if (planned->kind == LAUNCH_KERNEL)
+  if (planned->kind == LAUNCH_KERNEL || planned->tiled)
     cJSON_AddNumberToObject(launch, "kernel", planned->kernel);
   add_traffic(launch, graph, "reads", planned->reads);
   add_traffic(launch, graph, "writes", planned->writes);
-  const GemmPlan *gemm = &planned->gemm;
-  int of_gemm[] = {gemm->a.buffer,    gemm->b.buffer,      gemm->scale_a,      gemm->scale_b,
-                   gemm->bias.buffer, gemm->addend.buffer, gemm->result.buffer};
   cJSON *buffers = cJSON_AddArrayToObject(launch, "buffers"), *lines = cJSON_AddArrayToObject(launch, "lines");
-  for (int i = 0; planned->kind == LAUNCH_GEMM && i < COUNT_OF(of_gemm); i++)
-    if (of_gemm[i] != NO_BUFFER)
-      cJSON_AddItemToArray(buffers, cJSON_CreateNumber(of_gemm[i]));
+  if (planned->kind == LAUNCH_GEMM)
+    add_gemm_buffers(buffers, &planned->gemm);
+  if (planned->tiled && planned->tiled->product_count > 1)
+    add_gemm_buffers(buffers, &planned->tiled->second);
   EACH (buffer, planned->buffers)
     cJSON_AddItemToArray(buffers, cJSON_CreateNumber(*buffer));
   if (!planned->step)

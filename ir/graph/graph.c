@@ -167,6 +167,13 @@ bool graph_used_once(const Graph *graph, const Node *operand) {
   return operand->id >= graph->uses.count || graph->uses.items[operand->id] <= 1;
 }
 
+bool nodes_contain(NodeList nodes, const Node *node) {
+  EACH (item, nodes)
+    if (*item == node)
+      return true;
+  return false;
+}
+
 bool node_has_role(const Graph *graph, const Node *node, Role role) {
   return node->op == OP_INPUT && graph->inputs.items[node->attributes.index].role == role;
 }

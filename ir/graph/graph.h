@@ -42,6 +42,7 @@ struct Node {
 };
 
 typedef LIST(Node *) NodeList;
+bool nodes_contain(NodeList nodes, const Node *node);
 
 // What a port is for. The order is the C interface's: see fp8c_role.
 typedef enum { ROLE_INPUT, ROLE_OUTPUT, ROLE_OUTPUT_GRADIENT, ROLE_INPUT_GRADIENT, ROLE_ACCUMULATOR, ROLE_STATE } Role;

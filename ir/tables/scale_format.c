@@ -10,7 +10,8 @@ const ScaleLayout scale_layouts[SCALE_LAYOUT_COUNT] = {
 
 const ScaleFormat scale_formats[SCALE_FORMAT_COUNT] = {
 #define LAYOUT(...)
-#define PAIR(id, name, a, b, needs) {name, &scale_layouts[PER_##a##_SCALES], &scale_layouts[PER_##b##_SCALES], needs},
+#define PAIR(id, name, a, b, needs)                                                                                    \
+  {name, "SCALES_" #id, &scale_layouts[PER_##a##_SCALES], &scale_layouts[PER_##b##_SCALES], needs},
 #include "ir/tables/scale_formats.def"
 };
 

@@ -28,6 +28,7 @@ typedef struct {
 #ifndef __cplusplus
 typedef struct {
   const char *name;
+  const char *constant; // Its ScaleFormatId, as source.
   const ScaleLayout *a, *b;
   Capabilities needs;
 } ScaleFormat;

@@ -11,6 +11,8 @@ enum Capability {
   BLOCK_SCALES = 1 << 3,
   // runtime/cuda/candidates.c knows which of cuBLASLt's tile sizes are fastest here.
   RANKED_TILES = 1 << 4,
+  // Hopper's tensor cores and copy engine, which the generated GEMM needs. Code that uses them runs on no other GPU.
+  WGMMA = 1 << 5,
 };
 
 typedef unsigned Capabilities;

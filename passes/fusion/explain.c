@@ -1,6 +1,7 @@
 #include "passes/fusion/explain.h"
 
 #include "ir/graph/remark.h"
+#include "ir/syntax/print.h"
 #include "passes/fusion/hoist.h"
 #include "passes/fusion/merge.h"
 
@@ -17,23 +18,25 @@ typedef struct {
   double *bytes_read; // So far.
 } Explainer;
 
-// The largest value that the step writes.
+// The largest value that the step writes. A GEMM's own result counts only if it has no epilogue.
 static const Node *subject_of(const Step *step) {
-  const Node *largest = step->is_gemm ? step->gemm.result : step->body.writes.items[0].node;
+  const Node *largest = step->body.writes.count ? step->body.writes.items[0].node : step->gemm.result;
   EACH (write, step->body.writes)
-    if (dim_estimate(node_bytes(write->node)) > dim_estimate(node_bytes(largest)))
+    if (node_class(largest) == CLASS_MATRIX ||
+        (node_class(write->node) != CLASS_MATRIX &&
+         dim_estimate(node_bytes(write->node)) > dim_estimate(node_bytes(largest))))
       largest = write->node;
   return largest;
 }
 
 static Dim bytes_read_from(const Step *step, const Node *value) {
-  Dim total = step->is_gemm ? node_bytes(value) : dim_fixed(0);
+  Dim total = dim_fixed(0);
   EACH (term, step->body.terms) {
     Dim bytes = (*term)->sources[0] == value ? term_bytes_read(&step->body, *term) : dim_fixed(0);
     if (!dim_add(total, bytes, &total) && dim_estimate(bytes) > dim_estimate(total))
       total = bytes;
   }
-  return total;
+  return total.factor || !step->is_gemm || step->body.guard ? total : node_bytes(value); // An operand of the GEMM.
 }
 
 static void explain_obstacle(const Explainer *explainer, Step *earlier, Step *reader, const Node *value, Remark about) {
@@ -108,7 +111,8 @@ static void explain_fusions(const Explainer *explainer, const Step *step) {
 
 static void explain_gemm(const Explainer *explainer, const Gemm *gemm) {
   const Node *result = gemm->result;
-  const char *name = explainer->names[result->id];
+  const char *name =
+      explainer->names[result->id] ? explainer->names[result->id] : node_describe(explainer->arena, result);
   Remark about = {REMARK_NOTE, "place-copies", .where = result->where};
   bool padded[] = {gemm->pad_result_rows, gemm->pad_result, gemm->operands[GEMM_A].pad_columns};
   Dim sizes[] = {gemm->rows, gemm->columns, gemm->inner};
@@ -124,6 +128,29 @@ static void explain_gemm(const Explainer *explainer, const Gemm *gemm) {
       2 * dim_estimate(node_elements(result)) * dim_estimate(gemm->inner) < LEAST_GAINFUL_FLOPS)
     remark(explainer->graph, about, "%s is too small to gain from FP8: its casts take longer than its GEMM saves",
            name);
+}
+
+static void explain_epilogue(const Explainer *explainer, const Step *step) {
+  const Node *subject = subject_of(step);
+  const char *name = explainer->names[subject->id];
+  Remark about = {REMARK_APPLIED, "fuse-gemm-consumers", .where = subject->where};
+  const Node *product = step->is_gemm ? step->gemm.result : NULL;
+  EACH (read, step->reads) {
+    const Step *source = explainer->schedule->producer[(*read)->id];
+    if (!product && source && source->body.products.count && source->phase == step->phase &&
+        node_class(*read) == CLASS_MATRIX)
+      product = *read;
+  }
+  if (!product || step->body.guard)
+    return;
+  about.bytes = node_bytes(product);
+  if (step->body.products.count && !body_is_bare_gemm(&step->body))
+    remark(explainer->graph, about, "%s is computed in the epilogue of %s", name,
+           step->body.products.count == 1 ? "a GEMM" : "a GEMM that makes two products at once");
+  about.kind = REMARK_MISSED;
+  if (!step->is_gemm && step->left_out_of_gemm)
+    remark(explainer->graph, about, "%s is not computed in the GEMM that makes %s: %s", name,
+           explainer->names[product->id], step->left_out_of_gemm);
 }
 
 static void explain_hoisting(const Explainer *explainer, const Step *step) {
@@ -151,11 +178,12 @@ void schedule_explain(Schedule *schedule) {
     EACH (read, step->reads)
       explain_read(&explainer, step, *read);
     EACH (write, step->body.writes)
-      explainer.last_kernel[write->node->id] = step;
-    if (step->is_gemm)
+      explainer.last_kernel[write->node->id] = step->is_gemm ? NULL : step;
+    if (step->is_gemm && !step->body.guard)
       explain_gemm(&explainer, &step->gemm);
-    else
+    if (step->body.writes.count)
       explain_fusions(&explainer, step);
+    explain_epilogue(&explainer, step);
     explain_hoisting(&explainer, step);
   }
 }

@@ -1,7 +1,5 @@
 #include "passes/fusion/materialise.h"
 
-#include <assert.h>
-
 #include "passes/fusion/hoist.h"
 
 // A memory-bound kernel has time for some tens of instructions an element, and registers for a few inputs.
@@ -179,9 +177,8 @@ static Step *make_step(const Materialiser *materialiser, Node *node) {
   step->phase = materialiser->phases[node->id];
   step->is_gemm = node_class(node) == CLASS_MATRIX;
   if (!step->is_gemm) {
-    step->body = body_build(&schedule->boundaries, arena, step->roots, domain_for(materialiser, node));
-    assert(!step->body.refusal);
-    step->reads = step->body.reads;
+    step_set_body(step,
+                  body_build(&schedule->boundaries, arena, step->roots, (NodeList){0}, domain_for(materialiser, node)));
     return step;
   }
   step->gemm = gemm_describe(node);

@@ -2,12 +2,10 @@
 
 #include <stdlib.h>
 
+#include "passes/fusion/limits.h"
+
 enum {
-  MOST_TERMS = 256,
-  MOST_FULL_LOADS = 6,
-  MOST_TRANSPOSES = 4,
-  MOST_BUFFERS = 48,
-  FAR_APART = 256,      // In steps. Looking at all that lies between would make deep models take quadratic time.
+
   MOST_PARTNERS = 24,   // Bounds the search when very many kernels read one value.
   WORTHWHILE_SHARE = 16 // Large kernels must share this fraction of their traffic to be worth the registers.
 };
@@ -41,47 +39,17 @@ static Step *survivor(Step *step) {
   return step;
 }
 
-// A whole-tensor amax does not walk rows until two-stage-amax has split it.
-static bool is_unsplit_amax(const Write *write) {
-  const Node *node = write->node;
-  return write->kind == WRITE_FOLDED && write->access.span == SPAN_SCALAR && node->amax && !node->operands[0]->amax &&
-         node->operands[0]->shape.rank > 1;
-}
-
-static bool pairs_amax_with_cast(const Body *body) {
-  bool records_amax = false;
-  EACH (write, body->writes) {
-    bool feeds_kernel = false;
-    EACH (term, body->terms)
-      for (int i = 0; i < COUNT_OF((*term)->operands); i++)
-        feeds_kernel |= (*term)->operands[i] && (*term)->operands[i]->node == write->node;
-    records_amax |= write->node->amax && !feeds_kernel;
-  }
-  return records_amax && body_casts_to_fp8(body);
-}
-
 static const char *refusal(const Merger *merger, const Merge *merge, const Body *body) {
-  Fusions fusions = merger->schedule->fusions;
-  if (body->refusal)
-    return body->refusal;
-  EACH (write, body->writes)
-    if (is_unsplit_amax(write))
-      return "a whole-tensor amax shares no work until two-stage-amax splits it";
-  if (!(fusions & FUSE_AMAX_CAST) && pairs_amax_with_cast(body))
-    return "fuse-amax-cast is off";
-  int transposes = body_count_writes(body, WRITE_TRANSPOSED, SPAN_FULL);
-  if (!(fusions & FUSE_TRANSPOSE) && transposes)
-    return "fuse-transpose is off";
+  const char *obstacle = limits_obstacle(body, merger->schedule->fusions);
+  if (obstacle)
+    return obstacle;
+
   if (body_count_indexed(body) > body_count_indexed(&merge->first->body) + body_count_indexed(&merge->second->body))
     return "their shapes differ";
   if (merge->first->phase == PHASE_UPDATE &&
       (!domain_equal(merge->first->body.domain, merge->second->body.domain) ||
        body->layout != merge->first->body.layout || body->layout != merge->second->body.layout))
     return "state is updated in place, by the threads that read it";
-  int full_loads = body_is_single_block(body) ? 0 : body_count_terms(body, TERM_LOAD, SPAN_FULL);
-  if (body->terms.count > MOST_TERMS || full_loads > MOST_FULL_LOADS || transposes > MOST_TRANSPOSES ||
-      body->reads.count + body->writes.count > MOST_BUFFERS)
-    return "together they are too much work for one kernel";
   return NULL;
 }
 
@@ -98,7 +66,8 @@ static NodeList roots_of_both(Arena *arena, const Merge *merge) {
 static double saving_over(const Merger *merger, const Merge *merge, Domain domain) {
   Arena scratch = arena_scratch(merger->arena);
   const Body *first = &merge->first->body, *second = &merge->second->body;
-  Body body = body_build(&merger->schedule->boundaries, &scratch, roots_of_both(&scratch, merge), domain);
+  Body body =
+      body_build(&merger->schedule->boundaries, &scratch, roots_of_both(&scratch, merge), (NodeList){0}, domain);
   double saving = 0;
   if (!refusal(merger, merge, &body))
     saving = merger->round == ROUND_LAUNCHES
@@ -182,8 +151,8 @@ static Step *commit(const Merger *merger, const Merge *merge) {
   else
     reorder(merger, merge);
   kept->roots = roots_of_both(schedule->graph->arena, merge);
-  kept->body = body_build(&schedule->boundaries, schedule->graph->arena, kept->roots, merge->domain);
-  kept->reads = kept->body.reads;
+  step_set_body(kept,
+                body_build(&schedule->boundaries, schedule->graph->arena, kept->roots, (NodeList){0}, merge->domain));
   kept->depth = MAX(kept->depth, merge->second->depth);
   merge->second->merged_into = kept;
   EACH (root, kept->roots)
@@ -323,7 +292,7 @@ Obstacle merge_obstacle(Schedule *schedule, Step *first, Step *second) {
   Arena scratch = arena_scratch(schedule->graph->arena);
   Merger merger = {ROUND_ANY, schedule, &scratch, .follows = NEW_ARRAY(&scratch, bool, schedule->steps.count)};
   Merge merge = {first, second, .domain = second->body.domain};
-  Body body = body_build(&schedule->boundaries, &scratch, roots_of_both(&scratch, &merge), merge.domain);
+  Body body = body_build(&schedule->boundaries, &scratch, roots_of_both(&scratch, &merge), (NodeList){0}, merge.domain);
   Obstacle obstacle = finds_path(&merger, &merge) ? obstacle_between(&merger, &merge)
                                                   : (Obstacle){refusal(&merger, &merge, &body), body.awaited};
   if (!obstacle.reason && !obstacle.awaited)

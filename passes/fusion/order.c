@@ -1,5 +1,6 @@
 #include "passes/fusion/order.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -42,13 +43,16 @@ static bool only_rescales(const Step *step) {
   return !step->is_gemm && body_count_terms(&step->body, TERM_LOAD, SPAN_FULL) == 1;
 }
 
+static bool has_epilogue(const Step *step) { return step->body.products.count && !body_is_bare_gemm(&step->body); }
+
 // A step whose results leave the phase runs soon, so that its operands die early: otherwise every weight gradient would
-// wait for the end of backward. It only lets pass the GEMMs that were waiting for the same kernel, whose operands can
-// then alias its result. A GEMM counts as such a step if a last kernel only rescales its result.
+// wait for the end of backward. It only lets pass the GEMMs that were waiting for the same kernel or epilogue, whose
+// operands can then alias its result. A GEMM counts as such a step if a last kernel only rescales its result.
 static void hasten_results(Schedule *schedule, Arena *arena) {
   Place *places = present_places(schedule, arena);
   bool *has_reader = NEW_ARRAY(arena, bool, schedule->steps.count);
   int *last_gemm_after = NEW_ARRAY(arena, int, schedule->steps.count);
+  int *first_kernel_reading = NEW_ARRAY(arena, int, schedule->steps.count);
   for (int position = schedule->steps.count - 1; position >= 0; position--) {
     const Step *step = schedule->steps.items[position];
     int latest = -1;
@@ -58,8 +62,14 @@ static void hasten_results(Schedule *schedule, Arena *arena) {
         continue;
       has_reader[source->position] |= !source->is_gemm || has_reader[position] || !only_rescales(step);
       latest = MAX(latest, source->position);
+      if (!step->is_gemm)
+        first_kernel_reading[source->position] = position;
+      int *last = &last_gemm_after[source->position];
       if (step->is_gemm && has_reader[position] && !source->is_gemm)
-        last_gemm_after[source->position] = MAX(last_gemm_after[source->position], position);
+        *last = MAX(*last, position);
+      // An epilogue makes all of those operands at once, so nothing else should be live beside them for long.
+      if (step->is_gemm && has_reader[position] && has_epilogue(source))
+        *last = MAX(*last, MAX(position, first_kernel_reading[position]));
     }
     if (!has_reader[position] && latest >= 0)
       places[position] = (Place){places[position].step, latest, AFTER};
@@ -99,6 +109,18 @@ static void delay_preparations(Schedule *schedule, Arena *arena) {
   move_to(schedule, places);
 }
 
+// Whether each value that a step reads has been written by then.
+static bool is_sound(const Schedule *schedule) {
+  EACH (step, schedule->steps)
+    EACH (read, (*step)->reads) {
+      const Step *source = schedule->producer[(*read)->id];
+      if (source && (source->position >= (*step)->position || schedule->boundaries.unread[(*read)->id] ||
+                     !nodes_contain(source->roots, *read)))
+        return false;
+    }
+  return true;
+}
+
 void order_steps(Schedule *schedule) {
   int count = 0;
   EACH (step, schedule->steps)
@@ -112,4 +134,5 @@ void order_steps(Schedule *schedule) {
   hasten_results(schedule, &scratch); // Those last kernels now follow their GEMMs.
   delay_preparations(schedule, &scratch);
   arena_release(&scratch);
+  assert(is_sound(schedule));
 }

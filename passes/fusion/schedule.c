@@ -1,6 +1,29 @@
 #include "passes/fusion/schedule.h"
 
+#include <assert.h>
+
 #include "ir/syntax/print.h"
+
+NodeList step_gemms(Arena *arena, const Step *step) {
+  NodeList gemms = {0};
+  EACH (product, step->body.products)
+    if (!nodes_contain(gemms, (*product)->node))
+      PUSH(arena, gemms, (*product)->node);
+  return gemms;
+}
+
+Body step_body_for(Schedule *schedule, Arena *arena, const Step *step, NodeList roots) {
+  return body_build(&schedule->boundaries, arena, roots, step_gemms(arena, step), step->body.domain);
+}
+
+void step_set_body(Step *step, Body body) {
+  assert(!body.refusal);
+  step->body = body;
+  step->reads = body.reads;
+  step->is_gemm = body.products.count;
+  if (step->is_gemm)
+    step->gemm = gemm_describe(body.products.items[0]->node);
+}
 
 Node *schedule_holder(const Schedule *schedule, const Node *node) {
   return schedule->boundaries.storage.holder[node->id];

@@ -1,5 +1,6 @@
 #include "passes/fusion/scheduler.h"
 
+#include "passes/fusion/epilogues.h"
 #include "passes/fusion/materialise.h"
 #include "passes/fusion/merge.h"
 #include "passes/fusion/order.h"
@@ -11,6 +12,7 @@ Schedule *schedule_build(Graph *graph, Fusions fusions) {
   Schedule *schedule = NEW(arena, Schedule);
   *schedule = (Schedule){.graph = graph, .fusions = fusions, .producer = NEW_ARRAY(arena, Step *, count)};
   schedule->boundaries = (Boundaries){.storage = storage_analyse(graph, arena),
+                                      .is_served = !graph->trains,
                                       .materialised = NEW_ARRAY(arena, bool, count),
                                       .reloaded = NEW_ARRAY(arena, bool, count),
                                       .unread = NEW_ARRAY(arena, bool, count)};
@@ -18,6 +20,12 @@ Schedule *schedule_build(Graph *graph, Fusions fusions) {
   merge_kernels(schedule);
   store_shared_values(schedule);
   drop_unread_values(schedule);
+  if (fusions & GENERATE_GEMMS)
+    generate_gemms(schedule);
+  if (fusions & GENERATE_GEMMS && fusions & FUSE_GEMM_CONSUMERS) {
+    fuse_gemm_consumers(schedule);
+    drop_unread_values(schedule);
+  }
   order_steps(schedule);
   return schedule;
 }

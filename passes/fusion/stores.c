@@ -1,17 +1,13 @@
 #include "passes/fusion/stores.h"
 
-#include <assert.h>
-
 static void rebuild(Schedule *schedule, Step *step) {
-  step->body = body_build(&schedule->boundaries, schedule->graph->arena, step->roots, step->body.domain);
-  assert(!step->body.refusal);
-  step->reads = step->body.reads;
+  step_set_body(step, step_body_for(schedule, schedule->graph->arena, step, step->roots));
 }
 
 // How the kernel's traffic changes with the values now materialised; infinite if it can no longer be built as well.
 static double traffic_change(Schedule *schedule, const Step *step) {
   Arena scratch = arena_scratch(schedule->graph->arena);
-  Body body = body_build(&schedule->boundaries, &scratch, step->roots, step->body.domain);
+  Body body = step_body_for(schedule, &scratch, step, step->roots);
   double change = __builtin_inf();
   if (!body.refusal && body_count_indexed(&body) <= body_count_indexed(&step->body))
     change = body_bytes_moved(&body) - body_bytes_moved(&step->body);
@@ -78,9 +74,10 @@ void drop_unread_values(Schedule *schedule) {
     Step *step = schedule->steps.items[position];
     if (!step)
       continue;
-    if (!step->is_gemm)
+    bool on_cublas = step->is_gemm && !step->body.products.count;
+    if (!on_cublas)
       rebuild(schedule, step);
-    if (step->is_gemm ? unread[step->gemm.result->id] : !step->body.writes.count)
+    if (on_cublas ? unread[step->gemm.result->id] : !step->body.writes.count)
       schedule->steps.items[position] = NULL;
     else
       EACH (read, step->reads)

@@ -64,13 +64,19 @@ static Node *absorb(Graph *graph, Node *sum, Node *gemm, Node *other) {
   return build_shaped(&site, OP_RESHAPE, op_apply(&site, gemm->op, arguments), &sum->shape);
 }
 
+typedef struct {
+  Graph *graph;
+  bool takes_fp8;
+} Absorber;
+
 static Node *absorb_either_side(void *state, Node *node) {
-  Graph *graph = state;
+  const Absorber *absorber = state;
+  Graph *graph = absorber->graph;
   const char *reason = NULL;
   for (int side = 1; side >= 0 && node->op == OP_ADD; side--) {
     Node *product = node->operands[side], *other = node->operands[1 - side], *gemm = sole_gemm_under(graph, product);
     assert(other);
-    if (gemm && !(reason = obstacle(gemm, node, product, other)))
+    if (gemm && (gemm->op == OP_MATMUL || absorber->takes_fp8) && !(reason = obstacle(gemm, node, product, other)))
       return absorb(graph, node, gemm, other);
   }
   if (reason)
@@ -79,4 +85,6 @@ static Node *absorb_either_side(void *state, Node *node) {
   return node;
 }
 
-bool absorb_epilogues(Graph *graph) { return graph_rewrite(graph, absorb_either_side, graph); }
+bool absorb_epilogues(Graph *graph, bool takes_fp8) {
+  return graph_rewrite(graph, absorb_either_side, &(Absorber){graph, takes_fp8});
+}

@@ -1,6 +1,7 @@
-// Moves the adds after a GEMM into it: a bias, and one tensor of the result's shape.
+// Leaves the adds after a GEMM to cuBLASLt: a bias, and one tensor of the result's shape. That drops a rounding.
 #pragma once
 
 #include "ir/graph/graph.h"
 
-bool absorb_epilogues(Graph *graph);
+// Without `takes_fp8`, only for wide GEMMs.
+bool absorb_epilogues(Graph *graph, bool takes_fp8);

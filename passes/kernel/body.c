@@ -1,11 +1,13 @@
 #include "passes/kernel/body.h"
 
+#include "passes/gemm/tiling.h"
+
 enum { DEEPEST_TREE = 1024 };
 
 typedef struct {
   Boundaries *boundaries;
   Arena *arena;
-  NodeList roots;
+  NodeList roots, gemms;
   Body body;
   bool needs_whole_rows;
   int depth;
@@ -21,13 +23,6 @@ static Term *refuse(Builder *builder, const char *reason) {
   return NULL;
 }
 
-static bool contains(NodeList nodes, const Node *node) {
-  EACH (item, nodes)
-    if (*item == node)
-      return true;
-  return false;
-}
-
 static Term *find_term(const Builder *builder, const Node *node, Access access, const Shape *shape) {
   EACH (item, builder->body.terms) {
     Term *term = *item;
@@ -39,12 +34,20 @@ static Term *find_term(const Builder *builder, const Node *node, Access access, 
   return NULL;
 }
 
+static bool makes(const Builder *builder, const Node *node) {
+  return nodes_contain(builder->roots, node) || nodes_contain(builder->gemms, node);
+}
+
+static void add_read(Builder *builder, Node *node) {
+  if (node && !nodes_contain(builder->body.reads, node))
+    PUSH(builder->arena, builder->body.reads, node);
+}
+
 static Term *add_term(Builder *builder, Term term) {
   if (builder->body.refusal)
     return NULL;
   for (int i = 0; i < COUNT_OF(term.sources); i++)
-    if (term.sources[i] && !contains(builder->body.reads, term.sources[i]))
-      PUSH(builder->arena, builder->body.reads, term.sources[i]);
+    add_read(builder, term.sources[i]);
   term.index = builder->body.terms.count;
   Term *added = arena_copy(builder->arena, &term, sizeof term);
   PUSH(builder->arena, builder->body.terms, added);
@@ -60,7 +63,7 @@ static Node *indexed_source(Builder *builder, Node *node) {
     node = builder->boundaries->storage.holder[node->id];
   if (builder->boundaries->may_materialise && !materialised[node->id])
     materialised[node->id] = builder->boundaries->did_materialise = true;
-  if (!materialised[node->id] || contains(builder->roots, node))
+  if (!materialised[node->id] || makes(builder, node))
     refuse(builder, "one indexes into a value that is not stored yet");
   return node;
 }
@@ -212,7 +215,37 @@ static Term *blockwise(Builder *builder, Node *node, Access access) {
   return add_term(builder, (Term){TERM_BLOCK_AMAX, node, access, .span = span, .operands = {operand}});
 }
 
+static const char *product_obstacle(const Builder *builder, const Gemm *gemm, Access access) {
+  const Body *body = &builder->body;
+  if (access.span != SPAN_FULL || !dim_equal(access.width, gemm->columns) || !dim_equal(body->domain.rows, gemm->rows))
+    return "their shapes differ";
+  if (!tiling_can_slice(gemm, access.offset, body->domain.columns))
+    return "it takes a slice of the result that does not line up with the GEMM's tiles";
+  if (body->products.count > 1)
+    return "it needs more than two products at once";
+  Gemm first = body->products.count ? gemm_describe(body->products.items[0]->node) : *gemm;
+  return body->products.count ? tiling_pair_obstacle(&first, gemm) : NULL;
+}
+
+static Term *product(Builder *builder, Node *node, Access access) {
+  Gemm gemm = gemm_describe(node);
+  if (product_obstacle(builder, &gemm, access))
+    return refuse(builder, product_obstacle(builder, &gemm, access));
+  for (GemmRole role = 0; role < GEMM_OPERAND_COUNT; role++) {
+    Node *operand = gemm.operands[role].node ? builder->boundaries->storage.holder[gemm.operands[role].node->id] : NULL;
+    if (makes(builder, operand))
+      refuse(builder, "the GEMM needs one of its results");
+    add_read(builder, operand);
+  }
+  Term *term = add_term(builder, (Term){TERM_PRODUCT, node, access, .span = SPAN_FULL});
+  if (term)
+    PUSH(builder->arena, builder->body.products, term);
+  return term;
+}
+
 static Term *compute(Builder *builder, Node *node, Access access) {
+  if (node_class(node) == CLASS_MATRIX)
+    return product(builder, node, access);
   if (builder->boundaries->materialised[node->id]) {
     Production production = production_of(&builder->boundaries->storage, node);
     if (production.kind != WRITE_PLAIN)
@@ -228,7 +261,8 @@ static Term *compute(Builder *builder, Node *node, Access access) {
 // A guarded kernel seldom runs, so it takes its own row statistics. Waiting for another kernel's would keep that kernel
 // from fusing with what comes after the guard.
 static bool folds_again(const Builder *builder, Node *node, Access access) {
-  if (!builder->body.guard || access.span != SPAN_ROW || builder->boundaries->reloaded[node->id])
+  if (!builder->body.guard || builder->gemms.count || access.span != SPAN_ROW ||
+      builder->boundaries->reloaded[node->id])
     return false;
   Production production = production_of(&builder->boundaries->storage, node);
   return production.kind == WRITE_FOLDED && production.result == SPAN_ROW && domain_holds_rows(production.domain) &&
@@ -242,7 +276,7 @@ static Term *term_for(Builder *builder, Node *node, Access access) {
     access = scalar_access;
   bool saved = node->op == OP_SAVED;
   node = saved ? builder->boundaries->storage.holder[node->id] : node;
-  bool loaded = !contains(builder->roots, node) && // In prepare, one kernel can both make a value and use it as saved.
+  bool loaded = !makes(builder, node) && // In prepare, one kernel can both make a value and use it as saved.
                 (saved || (builder->boundaries->materialised[node->id] && !folds_again(builder, node, access)));
   if (!loaded && builder->boundaries->reloaded[node->id])
     return refuse(builder, "fuse-producers is off");
@@ -315,8 +349,24 @@ static bool is_flat(const Builder *builder, const Node *node, Access access) {
   return access.span == SPAN_SCALAR || (access.span == SPAN_FULL && dense);
 }
 
+// Each warp of an epilogue sees only a small patch of a tile.
+static const char *epilogue_obstacle(const Builder *builder) {
+  const Body *body = &builder->body;
+  if (builder->needs_whole_rows)
+    return "it needs whole rows, and a GEMM makes its result in tiles";
+  if (body_needs_square_tiles(body))
+    return "it takes scales from 128 rows, which is more than the epilogue's warps can hold";
+  return body_widest_transpose(body) > (body_has_blocks(body) ? 1 : 2)
+             ? "its transposed copy would not fit beside the GEMM's tiles"
+             : NULL;
+}
+
 static Layout choose_layout(Builder *builder) {
   const Body *body = &builder->body;
+  if (body->products.count) {
+    builder->body.refusal = epilogue_obstacle(builder);
+    return LAYOUT_TILES;
+  }
   bool transposes = body_count_writes(body, WRITE_TRANSPOSED, SPAN_FULL);
   int column_folds = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
   if (body_has_blocks(body) && !builder->needs_whole_rows)
@@ -341,8 +391,12 @@ static Layout choose_layout(Builder *builder) {
   return flat ? LAYOUT_FLAT : LAYOUT_TILES;
 }
 
-Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, Domain domain) {
-  Builder builder = {.boundaries = boundaries, .arena = arena, .roots = roots, .body.domain = domain};
+Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, NodeList gemms, Domain domain) {
+  Builder builder = {.boundaries = boundaries,
+                     .arena = arena,
+                     .roots = roots,
+                     .gemms = gemms,
+                     .body = {.domain = domain, .is_served = boundaries->is_served}};
   EACH (root, roots)
     if (!boundaries->unread[(*root)->id] && !builder.body.refusal)
       add_writes(&builder, *root);

@@ -15,6 +15,7 @@ typedef struct {
 
 typedef enum {
   TERM_LOAD,
+  TERM_PRODUCT,    // The result of a GEMM whose main loop this kernel runs.
   TERM_COMPUTE,    // An elementwise op, a cast or a literal.
   TERM_COMBINE,    // Joins two pieces of a fold's operand, when that is wider than the domain.
   TERM_ROW_FOLD,   // A reduction along a row, complete at once because a block holds whole rows.
@@ -55,14 +56,18 @@ typedef struct {
   Domain domain;
   Layout layout;
   LIST(Term *) terms; // Operands first.
+  // Those of its terms. If it has any, it is a generated GEMM, and its other terms are the epilogue.
+  LIST(Term *) products;
   LIST(Write) writes;
-  NodeList reads;
+  NodeList reads;    // The operands of its products too.
   const Term *guard; // The condition of `only_if`: the kernel exits early if it is false. Earlier terms compute it.
+  bool is_served;    // As in Boundaries.
 } Body;
 
 // Where expression trees end and loads begin. Each array is indexed by node id.
 typedef struct {
   Storage storage;
+  bool is_served;     // The graph has no backward pass, so a call may have just a few tokens.
   bool *materialised; // It is in memory, so other kernels load it instead of computing it again.
   bool *reloaded;     // It is read back from memory even by the kernel that makes it, because a fusion is switched off.
   bool *unread;       // A root that nothing outside its kernel needs, so it is not written.
@@ -71,11 +76,16 @@ typedef struct {
   bool may_materialise, did_materialise;
 } Boundaries;
 
-Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, Domain domain);
+// It multiplies out `gemms` for itself, and loads the results of any others.
+Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, NodeList gemms, Domain domain);
 
+// Whether it is a generated GEMM that only stores its result.
+bool body_is_bare_gemm(const Body *body);
 int body_count_terms(const Body *body, TermKind kind, Span span);
 int body_count_writes(const Body *body, WriteKind kind, Span span);
 int body_count_indexed(const Body *body); // Scalars cost nothing, and are not counted.
+// The bytes of an element of its widest transposed copy; 0 if it writes none.
+int body_widest_transpose(const Body *body);
 // Whether it takes block amaxes or writes block scales.
 bool body_has_blocks(const Body *body);
 bool body_casts_to_fp8(const Body *body);

@@ -1,6 +1,11 @@
 // Counts and costs of a finished Body.
 #include "passes/kernel/body.h"
 
+bool body_is_bare_gemm(const Body *body) {
+  return body->products.count == 1 && body->terms.count == 1 && body->writes.count == 1 &&
+         body->writes.items[0].node == body->products.items[0]->node;
+}
+
 int body_count_terms(const Body *body, TermKind kind, Span span) {
   int count = 0;
   EACH (term, body->terms)
@@ -20,6 +25,14 @@ int body_count_indexed(const Body *body) {
   EACH (term, body->terms)
     count += ((*term)->kind == TERM_INDEXED_OP || (*term)->kind == TERM_INDEXED_LOAD) && (*term)->span != SPAN_SCALAR;
   return count;
+}
+
+int body_widest_transpose(const Body *body) {
+  int bytes = 0;
+  EACH (write, body->writes)
+    if (write->kind == WRITE_TRANSPOSED)
+      bytes = MAX(bytes, dtypes[write->node->dtype].bytes);
+  return bytes;
 }
 
 bool body_has_blocks(const Body *body) {

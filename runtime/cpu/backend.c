@@ -38,10 +38,10 @@ static fp8c_status host_enter(void *state) {
 
 static void host_leave(void *state) { pthread_mutex_unlock(&((Host *)state)->turn); }
 
-static fp8c_status host_launch(void *state, int kernel, unsigned blocks, void **arguments, void *stream) {
+static fp8c_status host_launch(void *state, int kernel, Grid grid, void **arguments, void *stream) {
   (void)stream;
   Host *host = state;
-  return fibers_launch(host->fibers, &host->program->kernels[kernel], blocks, arguments);
+  return fibers_launch(host->fibers, &host->program->kernels[kernel], grid.blocks, arguments);
 }
 
 // The plain kernel stands in for cuBLASLt as well. For a large GEMM it only finishes sums that were made faster.
@@ -53,7 +53,8 @@ static fp8c_status host_gemm(void *state, const GemmCall *call, void *workspace,
   float *sums =
       (double)call->rows * (double)call->columns * (double)call->inner > SMALL_GEMM ? host_gemm_sums(call) : NULL;
   rest.sums = sums;
-  fp8c_status status = host_launch(state, ((Host *)state)->program->gemm_kernel, 1, (void *[]){&rest}, stream);
+  fp8c_status status =
+      host_launch(state, ((Host *)state)->program->gemm_kernel, (Grid){.blocks = 1}, (void *[]){&rest}, stream);
   free(sums);
   return status;
 }
@@ -63,6 +64,12 @@ static const char *host_gemm_provider(void *state) {
   return "cpu";
 }
 
+// So few that small tests have several tiles for each block, and several panels.
+static GemmHardware host_gemm_hardware(void *state) {
+  (void)state;
+  return (GemmHardware){.multiprocessors = 3, .most_panel_rows = 2 * TILE_HEIGHT};
+}
+
 const Backend fp8c_host_backend = {.gemm_provider = host_gemm_provider,
                                    .checks_workspace = true,
                                    .open = host_open,
@@ -70,4 +77,5 @@ const Backend fp8c_host_backend = {.gemm_provider = host_gemm_provider,
                                    .enter = host_enter,
                                    .leave = host_leave,
                                    .launch = host_launch,
-                                   .gemm = host_gemm};
+                                   .gemm = host_gemm,
+                                   .gemm_hardware = host_gemm_hardware};

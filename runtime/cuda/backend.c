@@ -1,6 +1,7 @@
 // Runs a program on a GPU. Calls may come from threads with no context, or another one, so each pushes ours.
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/backend.h"
 #include "runtime/cuda/blas.h"
@@ -18,6 +19,7 @@ typedef struct {
   CUcontext context;
   Blas *blas;
   bool overlaps_launches;
+  GemmHardware gemm_hardware;
   char gemm_provider[128];
   LoadedKernel kernels[];
 } Gpu;
@@ -41,6 +43,10 @@ static int cubin_index(const Program *program, int architecture) {
   return -1;
 }
 
+static unsigned shared_bytes_of(const Gpu *gpu, int kernel) {
+  return gpu->gemm_hardware.runs_main_loop ? (unsigned)gpu->program->kernels[kernel].shared_bytes : 0;
+}
+
 // All are loaded now: loading during a stream capture would fail.
 static fp8c_status load_kernels(Gpu *gpu) {
   const Program *program = gpu->program;
@@ -50,6 +56,8 @@ static fp8c_status load_kernels(Gpu *gpu) {
   for (int i = 0; i < program->kernel_count && !status; i++) {
     const Kernel *kernel = &program->kernels[i];
     LoadedKernel *loaded = &gpu->kernels[i];
+    if (kernel->is_optional && !gpu->gemm_hardware.runs_main_loop)
+      continue;
     JitJob job = {.name = kernel->name, .source = kernel->source, .architecture = gpu->driver.architecture};
     status = cubin < 0 ? cache_compile(&jit, &job) : FP8C_OK;
     if (!status)
@@ -57,6 +65,9 @@ static fp8c_status load_kernels(Gpu *gpu) {
           DRIVER_CALL(&gpu->driver, cuModuleLoadData, &loaded->module, cubin < 0 ? job.image : kernel->cubins[cubin]);
     if (!status)
       status = DRIVER_CALL(&gpu->driver, cuModuleGetFunction, &loaded->function, loaded->module, kernel->name);
+    if (!status && shared_bytes_of(gpu, i))
+      status = DRIVER_CALL(&gpu->driver, cuFuncSetAttribute, loaded->function,
+                           CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared_bytes_of(gpu, i));
     jit_release(&job);
   }
   return status;
@@ -79,6 +90,9 @@ static fp8c_status gpu_open(const Program *program, int device, void **state) {
   gpu->program = program;
   RETURN_IF_FAILED(driver_open(&gpu->driver, device));
   gpu->overlaps_launches = gpu->driver.target.capabilities & DEPENDENT_LAUNCH;
+  gpu->gemm_hardware.runs_main_loop = gpu->driver.target.capabilities & WGMMA;
+  RETURN_IF_FAILED(DRIVER_CALL(&gpu->driver, cuDeviceGetAttribute, &gpu->gemm_hardware.multiprocessors,
+                               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->driver.device));
   RETURN_IF_FAILED(DRIVER_CALL(&gpu->driver, cuDevicePrimaryCtxRetain, &gpu->context, gpu->driver.device));
   RETURN_IF_FAILED(gpu_enter(gpu));
   fp8c_status status = load_kernels(gpu);
@@ -93,8 +107,9 @@ static void gpu_close(void *state) {
   if (gpu->context && gpu->driver.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
     gpu->driver.cuCtxSynchronize(); // Its kernels may still be queued.
     blas_close(gpu->blas);
-    for (int i = 0; i < gpu->program->kernel_count && gpu->kernels[i].module; i++)
-      gpu->driver.cuModuleUnload(gpu->kernels[i].module);
+    for (int i = 0; i < gpu->program->kernel_count; i++)
+      if (gpu->kernels[i].module)
+        gpu->driver.cuModuleUnload(gpu->kernels[i].module);
     gpu_leave(gpu);
   }
   if (gpu->context)
@@ -103,17 +118,38 @@ static void gpu_close(void *state) {
 }
 
 // A kernel may start while the one before it ends; it waits for that one itself (await_earlier_kernels).
-static fp8c_status gpu_launch(void *state, int kernel, unsigned blocks, void **arguments, void *stream) {
+static fp8c_status gpu_launch(void *state, int kernel, Grid grid, void **arguments, void *stream) {
   Gpu *gpu = state;
-  CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                               .value.programmaticStreamSerializationAllowed = 1};
-  unsigned threads = (unsigned)gpu->program->kernels[kernel].threads;
-  CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, stream, &overlap, gpu->overlaps_launches};
+  CUlaunchAttribute attributes[2];
+  unsigned count = 0, threads = (unsigned)gpu->program->kernels[kernel].threads;
+  if (gpu->overlaps_launches)
+    attributes[count++] = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                              .value.programmaticStreamSerializationAllowed = 1};
+  if (grid.cluster)
+    attributes[count++] =
+        (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {grid.cluster, 1, 1}};
+  CUlaunchConfig config = {grid.blocks, 1, 1, threads, 1, 1, shared_bytes_of(gpu, kernel), stream, attributes, count};
   return DRIVER_CALL(&gpu->driver, cuLaunchKernelEx, &config, gpu->kernels[kernel].function, arguments, NULL);
 }
 
 static fp8c_status gpu_gemm(void *state, const GemmCall *call, void *workspace, void *stream, bool *refused) {
   return blas_gemm(((Gpu *)state)->blas, call, workspace, stream, refused);
+}
+
+static GemmHardware gpu_gemm_hardware(void *state) { return ((Gpu *)state)->gemm_hardware; }
+
+static fp8c_status gpu_map_matrix(void *state, const GemmMatrix *matrix, int64_t rows, int64_t inner, int box_rows,
+                                  TensorMap *map) {
+  const cuuint64_t sizes[] = {(cuuint64_t)inner, (cuuint64_t)rows}, pitch[] = {(cuuint64_t)matrix->pitch};
+  const cuuint32_t box[] = {TILE_DEPTH, (cuuint32_t)box_rows}, strides[] = {1, 1};
+  CUtensorMap encoded = {0};
+  _Static_assert(sizeof encoded == sizeof *map, "a TensorMap is a CUtensorMap");
+  RETURN_IF_FAILED(DRIVER_CALL(&((Gpu *)state)->driver, cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                               2, matrix->data, sizes, pitch, box, strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                               CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  memcpy(map, &encoded, sizeof *map);
+  return FP8C_OK;
 }
 
 const Backend fp8c_cuda_backend = {.needs_gemm_scratch = true,
@@ -123,4 +159,6 @@ const Backend fp8c_cuda_backend = {.needs_gemm_scratch = true,
                                    .enter = gpu_enter,
                                    .leave = gpu_leave,
                                    .launch = gpu_launch,
-                                   .gemm = gpu_gemm};
+                                   .gemm = gpu_gemm,
+                                   .gemm_hardware = gpu_gemm_hardware,
+                                   .map_matrix = gpu_map_matrix};

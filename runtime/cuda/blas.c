@@ -171,7 +171,7 @@ static cublasStatus_t query(const Blas *blas, const Descriptors *d, cublasLtMatm
 #undef PREFER
   status = status ? status
                   : blas->cublasLtMatmulAlgoGetHeuristic(blas->handle, d->operation, d->a, d->b, d->addend, d->result,
-                                                         preference, GEMM_CANDIDATES, results, count);
+                                                         preference, LIBRARY_CANDIDATES, results, count);
   blas->cublasLtMatmulPreferenceDestroy(preference);
   return status;
 }
@@ -193,7 +193,7 @@ static GemmCall without_addresses(GemmCall call) {
 }
 
 static int pick(const Blas *blas, const GemmCall *shape, const cublasLtMatmulHeuristicResult_t *results, int count) {
-  Traits traits[GEMM_CANDIDATES];
+  Traits traits[LIBRARY_CANDIDATES];
   for (int i = 0; i < count; i++)
     traits[i] = results[i].state ? (Traits){.failed = true} : traits_of(blas, &results[i].algo);
   return candidates_pick(shape, traits, count, blas->capabilities & RANKED_TILES);
@@ -211,7 +211,7 @@ static void split_evenly(const Blas *blas, int64_t inner, cublasLtMatmulAlgo_t *
 }
 
 static cublasStatus_t decide(const Blas *blas, Choice *choice) {
-  cublasLtMatmulHeuristicResult_t results[GEMM_CANDIDATES];
+  cublasLtMatmulHeuristicResult_t results[LIBRARY_CANDIDATES];
   Descriptors descriptors = {0};
   int count = 0;
   cublasStatus_t status = describe(blas, &choice->shape, &descriptors);
@@ -254,7 +254,15 @@ static cublasStatus_t choose(Blas *blas, const GemmCall *call, Choice *choice) {
   return status;
 }
 
+// cuBLASLt takes the pitch of such scales from the number of rows, so it cannot take some of a matrix's rows.
+static bool has_sliced_scales(const GemmCall *call) {
+  return call->scale_depth && scale_formats[call->scales].a->order == BY_DEPTH &&
+         call->scale_a.depth_stride != call->rows;
+}
+
 fp8c_status blas_gemm(Blas *blas, const GemmCall *call, void *workspace, void *stream, bool *refused) {
+  if ((*refused = has_sliced_scales(call)))
+    return FP8C_OK;
   Descriptors d = {0};
   Choice choice = {.refused = true};
   const float one = 1, beta = call->addend.data ? 1 : 0;

@@ -22,6 +22,8 @@
   X(cuModuleLoadData, 2000)                                                                                            \
   X(cuModuleUnload, 2000)                                                                                              \
   X(cuModuleGetFunction, 2000)                                                                                         \
+  X(cuFuncSetAttribute, 9000)                                                                                          \
+  X(cuTensorMapEncodeTiled, 12000)                                                                                     \
   X(cuLaunchKernelEx, 11060)                                                                                           \
   X(cuMemAlloc, 3020)                                                                                                  \
   X(cuMemFree, 3020)                                                                                                   \

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/tables/target.h"
+
 // NVRTC asks the loader for these by name. From a wheel, it finds them only if they are loaded already.
 static void load_builtins(const Jit *jit, const Library *nvrtc) {
   char folder[PATH_MAX], path[PATH_MAX];
@@ -48,7 +50,8 @@ fp8c_status jit_compile(const Jit *jit, JitJob *job) {
     texts[i] = jit->headers[i].text;
   }
   char target[32];
-  snprintf(target, sizeof target, "-arch=sm_%d", job->architecture);
+  snprintf(target, sizeof target, "-arch=sm_%d%s", job->architecture,
+           target_for(job->architecture).capabilities & WGMMA ? "a" : "");
   // NVRTC's own cache would start the driver, and compiling must need no GPU.
   const char *options[] = {target,
                            "-std=c++17",

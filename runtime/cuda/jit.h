@@ -18,7 +18,7 @@
   X(nvrtcGetPTXSize)                                                                                                   \
   X(nvrtcGetPTX)
 
-enum { MAX_HEADERS = 32 };
+enum { MAX_HEADERS = 64 };
 
 typedef struct {
   NVRTC_FUNCTIONS(LIBRARY_MEMBER)

@@ -14,7 +14,8 @@ from fp8c.library import allocate_area, open_library
 class Library:
     """A model, opened for one set of dimensions and of const inputs."""
 
-    def __init__(self, path: pathlib.Path, dimensions: Mapping[str, int]) -> None:
+    def __init__(self, path: pathlib.Path, dimensions: Mapping[str, int], gemm_candidate: int = 0) -> None:
+        self.gemm_candidate = gemm_candidate
         self.library = library = open_library(str(path))
         self.device = torch.device("cuda", torch.cuda.current_device())
         self.dimensions = [dimensions[name] for name in library.dimension_names]
@@ -32,7 +33,7 @@ class Library:
         tensors = {**inputs, **self.state, **results}
         bound = [(port, tensors[port.name]) for port in library.ports]
         call = library.describe_call(abi.Entry.FORWARD, self.dimensions, bound, self.workspace, self.saved)
-        call.readings = self.readings.data_ptr()
+        call.readings, call.gemm_candidate = self.readings.data_ptr(), self.gemm_candidate
         if self.prepared is None:
             self.prepared = library.prepare(call, library.sizes(self.dimensions).prepared_bytes, self.device)
         call.prepared, call.prepared_bytes = self.prepared.data_ptr(), self.prepared.numel()

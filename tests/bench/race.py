@@ -22,15 +22,16 @@ def record(step: Step, sets: int) -> tuple[torch.cuda.CUDAGraph, list[object]]:
     return graph, results
 
 
-def replay_microseconds(graph: torch.cuda.CUDAGraph) -> float:
+def replay_microseconds(graph: torch.cuda.CUDAGraph, replays: int = REPLAYS) -> float:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    graph.replay()
+    for _ in range(replays // 2):
+        graph.replay()
     start.record()
-    for _ in range(REPLAYS):
+    for _ in range(replays):
         graph.replay()
     end.record()
     end.synchronize()
-    return float(1000 * start.elapsed_time(end) / REPLAYS)
+    return float(1000 * start.elapsed_time(end) / replays)
 
 
 class Outcome(NamedTuple):
@@ -39,11 +40,16 @@ class Outcome(NamedTuple):
     spreads: dict[str, float]  # The interquartile range, over the median.
 
 
-def race(steps: Mapping[str, Step], sets: int, rounds: int = 15) -> Outcome:
+def race(steps: Mapping[str, Step], sets: int, rounds: int = 15, sustain_milliseconds: float = 0) -> Outcome:
+    """A lap lasts for at least `sustain_milliseconds`. Some tens of them bring a GPU to its power limit."""
     recorded = {name: record(step, sets) for name, step in steps.items()}
+    replays = {
+        name: max(REPLAYS, int(1000 * sustain_milliseconds / replay_microseconds(graph)))
+        for name, (graph, _) in recorded.items()
+    }
     # A GPU at its power limit is slower after a hungry entrant, so each round has an order of its own.
     orders = (random.Random(seed).sample(list(steps), len(steps)) for seed in range(rounds))
-    laps = [{name: replay_microseconds(recorded[name][0]) / sets for name in order} for order in orders]
+    laps = [{name: replay_microseconds(recorded[name][0], replays[name]) / sets for name in order} for order in orders]
     quartiles = {name: statistics.quantiles(lap[name] for lap in laps) for name in steps}
     return Outcome(
         {name: median for name, (_, median, _) in quartiles.items()},

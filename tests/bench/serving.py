@@ -34,10 +34,9 @@ FFN = CASES["ffn"]
 TOKENS = 1, 16, 64, 8192
 BUILDS = {
     "per channel": ["--graph=per_channel"],
-    "never split": ["--graph=per_channel", "-fno-split-gemm-scales"],
-    "always split": ["--graph=per_channel", "-fsplit-gemm-scales"],
     "per block": ["--graph=per_block", "-DD_BLOCKS=32", "-DH_BLOCKS=112"],
 }
+BUILDS |= {f"{name}, cuBLASLt": [*flags, "-fno-generate-gemm"] for name, flags in BUILDS.items()}
 TOLERATED_DECIBELS = 1.0  # fp8c may be this much further from bf16 than torchao is.
 LEAST_TRAINING_DECIBELS = 20
 
@@ -78,7 +77,7 @@ def serving(libraries: Mapping[str, pathlib.Path]) -> None:
     theirs = copy.deepcopy(wide)
     for block in theirs:
         quantize_(block, Float8DynamicActivationFloat8WeightConfig(granularity=PerRow(), set_inductor_config=False))
-    checkpoints = {name: [checkpoint(block, name == "per block") for block in wide] for name in BUILDS}
+    checkpoints = {name: [checkpoint(block, "per block" in name) for block in wide] for name in BUILDS}
     floor = sum(tensor.nbytes for tensor in checkpoints["per channel"][0].values()) / streaming_bytes_per_microsecond()
     title = f"Serving, in us. Reading the weights takes {floor:.0f}"
     print_heading(title, "Tokens", "bf16", "torchao", *BUILDS, "Over bf16", "Over torchao", "Spread")
@@ -87,7 +86,7 @@ def serving(libraries: Mapping[str, pathlib.Path]) -> None:
         xs = [torch.randn(tokens, FFN.sizes["D"], device="cuda", dtype=torch.bfloat16) for _ in range(SETS)]
         steps = {"bf16": compiled(wide, xs, "default"), "torchao": compiled(theirs, xs, "autotuned")}
         steps |= {name: served(libraries[name], checkpoints[name], xs) for name in BUILDS}
-        times, results, spreads = race(steps, SETS)
+        times, results, spreads = race(steps, SETS, sustain_milliseconds=100 if tokens > 1024 else 2)
         ratios = [f"{times[other] / times['per channel']:.2f}" for other in ("bf16", "torchao")]
         print_row(tokens, *(f"{time:.1f}" for time in times.values()), *ratios, f"{max(spreads.values()):.1%}")
         wanted = without_residual(results["bf16"], xs)

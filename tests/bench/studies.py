@@ -73,7 +73,7 @@ def tokens() -> None:
 
 
 def passes() -> None:
-    switches = ["two-stage-amax", "fuse-amax-cast", "fuse-producers", "fuse-transpose", "gemm-epilogue"]
+    switches = ["two-stage-amax", "fuse-amax-cast", "fuse-producers", "fuse-transpose", "fuse-gemm-consumers"]
     flags: dict[str, list[str]] = {"all on": []} | {name: [f"-fno-{name}"] for name in switches} | {"-O0": ["-O0"]}
     print_heading("One pass off, under --recipe=delayed --recompute=all", "Work", *flags)
     for name in "4096x4096x4096", "after_layer_norm", "after_sigmoid", "ffn":
@@ -117,7 +117,10 @@ def split_and_whole(shapes: Sequence[tuple[int, int]], fast: bool) -> dict[tuple
 
     def both(shape: tuple[int, int]) -> list[pathlib.Path]:
         sizes = [f"-DN={shape[0]}", f"-DK={shape[1]}"]
-        return [compile_model(source, [*sizes, flag]) for flag in ("-fsplit-gemm-scales", "-fno-split-gemm-scales")]
+        return [
+            compile_model(source, [*sizes, "-fno-generate-gemm", flag])
+            for flag in ("-fsplit-gemm-scales", "-fno-split-gemm-scales")
+        ]
 
     with ThreadPoolExecutor() as pool:
         return dict(zip(shapes, pool.map(both, shapes), strict=True))

@@ -94,15 +94,17 @@ def test_weight_gradients_do_not_wait_for_the_end_of_backward(tmp_path):
     assert workspace(16) < 1.2 * workspace(4)
 
 
-def test_backward_does_not_rebuild_the_residual_stream_and_layers_share_kernels(tmp_path):
+# With epilogues, the last layers can have a kernel of their own, according to where the depth cuts their pattern.
+@pytest.mark.parametrize("switch, odd_kernels", [("-fno-generate-gemm", 0), ("-fgenerate-gemm", 1)])
+def test_backward_does_not_rebuild_the_residual_stream_and_layers_share_kernels(switch, odd_kernels, tmp_path):
     def build(layers):
         weights = "".join(f", w{i}: bf16[512, 512]" for i in range(layers))
         lines = "".join(f"x{i + 1} = x{i} + tanh(linear(rms_norm(x{i}), w{i}))\n" for i in range(layers))
         (tmp_path / "deep.ir").write_text(f"graph deep(x0: bf16[M, 512]{weights}) {{\n{lines}return x{layers}\n}}")
-        flags = "--train", "--recipe=blockwise", "--target=cpu"
+        flags = "--train", "--recipe=blockwise", "--target=cpu", switch
         kernels = fp8c(tmp_path / "deep.ir", *flags, "--emit=cuda").stdout.count("KERNEL(")
         return kernels, Sizes(tmp_path / "deep.ir", tmp_path / f"{layers}.so", *flags)(8192)[0]
 
     (few_kernels, few_bytes), (kernels, workspace) = build(12), build(48)
-    assert kernels <= few_kernels
+    assert kernels <= few_kernels + odd_kernels
     assert workspace - few_bytes < 2 * (8192 * 512 * 2), "packing varies by a tensor, not by one a layer"

@@ -255,7 +255,7 @@ def test_tuning_is_stored_and_built_in(target, folder):
         ("", "not a tuning file"),
         ("fp8c tuning 2", "newer fp8c"),
         ('fp8c tuning 1\n1 "', "expected a"),
-        ("fp8c tuning 1\n9 k", "from 1 to 8"),
+        ("fp8c tuning 1\n0 k", "from 1 to 9"),
     ],
 )
 def test_bad_tuning_file(text, cause, folder):

@@ -36,7 +36,7 @@ def open_view(page, name):
 def test_a_source_line_lights_what_came_from_it(show, tmp_path):
     fp8c(FFN, *LLAMA, "--train", "--recipe=tensorwise", "--target=sm_90", f"--report={tmp_path / 'r.html'}")
     page = show(tmp_path / "r.html")
-    assert page.locator("svg .gemm").count() == 9 and page.locator("svg path").count() > 20
+    assert page.locator("svg .gemm").count() == 8 and page.locator("svg path").count() > 20
     assert not page.locator(".lit").count()
     page.locator("#source div", has_text="h = rms_norm").click()
     lit = page.locator("svg .lit").all_text_contents()

@@ -1,6 +1,7 @@
 """What users wrote or stored with the first release, against today's compiler."""
 
 import os
+import pathlib
 import platform
 import runpy
 import shutil
@@ -68,7 +69,7 @@ def test_python_program(library):
 
 
 def test_pickles():
-    runpy.run_path(KEPT / "unpickle.py")
+    runpy.run_path(str(KEPT / "unpickle.py"))
 
 
 def test_the_command_runs_a_library(library, tmp_path):
@@ -88,12 +89,11 @@ def test_tuning_file(library, tmp_path):
     ).stdout
     for line in kept:
         assert f'{{"{line[2:]}", {line[0]}}}' in host_code
-    # Tuning again finds the same GEMMs under the same names, so it adds no line.
+    # Tuning again finds the same GEMMs under the same names. It adds a line only for one that now has an epilogue.
     again = shutil.copy(KEPT / "layer.tuning", tmp_path)
     fp8c("tune", library, "-DM=2", "-o", again)
-    assert [line[2:] for line in (tmp_path / "layer.tuning").read_text().splitlines()[1:]] == [
-        line[2:] for line in kept
-    ]
+    keys = [line[2:].replace(", with an epilogue", "") for line in pathlib.Path(again).read_text().splitlines()[1:]]
+    assert keys[: len(kept)] == [line[2:] for line in kept] and len(set(keys)) == len(kept)
 
 
 @pytest.mark.parametrize("target", ["eval", "cpu"])

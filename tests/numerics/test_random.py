@@ -21,7 +21,8 @@ def draw(seed):
     text = random_graph.generate(generator, trains=seed % 3 == 2, recipe=recipe)
     if seed % 6 in (0, 1) or generator.random() < 0.3:
         return text, []
-    switches = [*(f"-fno-{name}" for name in optional_passes()), "-fsplit-gemm-scales"]
+    switches = [*(f"-fno-{name}" for name in optional_passes()), "-fsplit-gemm-scales", "-fgemm-epilogue"]
+    switches += ["-ffuse-gemm-consumers"] * 3
     switches += ["--recompute=weights", "--recompute=all"] * ("--train" in text)
     return text, [switch for switch in switches if generator.random() < 0.12]
 

@@ -152,9 +152,9 @@ def kernel_megabytes(source, *flags):
     )
 
 
-# The least traffic for each block: every tensor that a cast or a gradient needs, read and written as seldom as the
-# recipe allows. With 8192 x 14336 values as A = 117.44 MB and 8192 x 4096 as X = 33.55 MB, the GELU block's is
-# 14 A + 18 X delayed, 22 A + 20 X tensorwise and 20 A + 20 X rowwise.
+# The least traffic around cuBLASLt for each block: every tensor that a cast or a gradient needs, read and written as
+# seldom as the recipe allows. With 8192 x 14336 values as A = 117.44 MB and 8192 x 4096 as X = 33.55 MB, the GELU
+# block's is 14 A + 18 X delayed, 22 A + 20 X tensorwise and 20 A + 20 X rowwise.
 @pytest.mark.parametrize(
     "source, graph, least",
     [
@@ -165,9 +165,9 @@ def kernel_megabytes(source, *flags):
 )
 def test_blocks_move_the_least_bytes(source, graph, least):
     for recipe, megabytes in least.items():
-        assert kernel_megabytes(ROOT / source, f"--graph={graph}", f"--recipe={recipe}") == pytest.approx(
-            megabytes, rel=0.05
-        )
+        assert kernel_megabytes(
+            ROOT / source, f"--graph={graph}", f"--recipe={recipe}", "-fno-generate-gemm"
+        ) == pytest.approx(megabytes, rel=0.05)
 
 
 @pytest.mark.parametrize("recompute", ["auto", "weights", "all"])

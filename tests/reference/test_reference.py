@@ -62,8 +62,11 @@ def test_optimised_and_inside_this_process(name, tmp_path):
 
 
 def all_switches():
-    others = ["-O0", "-fsplit-gemm-scales", "--recompute=weights", "--recompute=all"]
-    return [*(f"-fno-{name}" for name in optional_passes()), *others]
+    """Each is some flags. Two passes act only around cuBLASLt, so they are also switched with generate-gemm off."""
+    on_library = ["-fno-split-gemm-scales", "-fno-gemm-epilogue"]
+    switches = [f"-fno-{name}" for name in optional_passes()]
+    switches += ["-O0", "-fsplit-gemm-scales", "-fgemm-epilogue", "--recompute=weights", "--recompute=all"]
+    return [[switch, *["-fno-generate-gemm"] * (switch in on_library)] for switch in switches]
 
 
 @pytest.mark.long(unless=lambda case: case.name in SWITCH_SAMPLE)
@@ -72,16 +75,17 @@ def all_switches():
 def test_each_switch(case, target, tmp_path):
     """Switches that give the same code are run once."""
     words = case / "model.ir", *specification(case)["flags"], target_flag(target)
-    distinct = {code_digest(*words, switch): switch for switch in all_switches()}
+    distinct = {code_digest(*words, *switch): switch for switch in all_switches()}
     distinct.pop(code_digest(*words), None)
     for switch in distinct.values():
-        check(case, target, tmp_path, [switch])
+        check(case, target, tmp_path, switch)
 
 
-@pytest.mark.parametrize("switch", all_switches())
+@pytest.mark.parametrize("switch", all_switches(), ids=" ".join)
 def test_the_sample_has_code_that_each_switch_changes(switch):
     sample = [(case / "model.ir", *specification(case)["flags"]) for case in CASES if case.name in SWITCH_SAMPLE]
-    assert any(code_digest(*words, "--target=cpu", switch) != code_digest(*words, "--target=cpu") for words in sample)
+    sample = [(*words, "--target=cpu", *switch[1:]) for words in sample]
+    assert any(code_digest(*words, switch[0]) != code_digest(*words) for words in sample)
 
 
 @each_case

@@ -7,7 +7,11 @@ import pytest
 import tensors
 from harness import PLAIN, attempt, build_fake_gpu, fp8c, random_inputs
 
-SOURCE = "graph g(x: bf16[M, 32], w: bf16[16, 32]) {\n y = linear(x, w, recipe = delayed)\n return y\n}"
+# One GEMM is generated, and the other is cuBLASLt's.
+SOURCE = """graph g(x: bf16[M, 32], w: bf16[16, 32], v: bf16[16, 16]) {
+  y = matmul(relu(linear(x, w, recipe = delayed)), v)
+  return y
+}"""
 NOT_SUPPORTED, EXECUTION_FAILED = 15, 13
 
 
@@ -35,7 +39,8 @@ def on_fake_gpu(stage, folder, fails="", status=1, architecture=90, cuda=13010, 
     "function",
     """cuDevicePrimaryCtxRetain cuCtxPushCurrent cuModuleLoadData cuModuleGetFunction cuMemAlloc cuMemcpyHtoD
     cuLaunchKernelEx cuCtxSynchronize cuMemcpyDtoH cublasLtCreate cublasLtMatmulDescCreate cublasLtMatrixLayoutCreate
-    cublasLtMatmulPreferenceCreate cublasLtMatmulAlgoGetHeuristic cublasLtMatmul""".split(),  # noqa: SIM905
+    cublasLtMatmulPreferenceCreate cublasLtMatmulAlgoGetHeuristic cublasLtMatmul
+    cuFuncSetAttribute cuTensorMapEncodeTiled""".split(),  # noqa: SIM905
 )
 def test_a_failing_library_call_is_reported(function, stage, tmp_path):
     (tmp_path / "out").write_text("earlier")
@@ -49,6 +54,14 @@ def test_a_refused_gemm_takes_the_slow_kernel_and_says_so(function, stage, tmp_p
     assert "refused" not in on_fake_gpu(stage, tmp_path).stderr
     done = on_fake_gpu(stage, tmp_path, function, NOT_SUPPORTED)
     assert done.returncode == 0 and "refused 1 of the GEMMs" in done.stderr
+
+
+@pytest.mark.long(unless=lambda architecture: architecture == 89)
+@pytest.mark.parametrize("architecture", [89, 100, 120])
+def test_other_gpus_take_a_generated_gemms_products_from_the_library(architecture, stage, tmp_path):
+    assert on_fake_gpu(stage, tmp_path, "cuTensorMapEncodeTiled", architecture=architecture).returncode == 0
+    refusing = on_fake_gpu(stage, tmp_path, "cublasLtMatmul", NOT_SUPPORTED, architecture=architecture)
+    assert "refused 2 of the GEMMs" in refusing.stderr
 
 
 def test_gpus_that_will_not_do(stage, tmp_path):

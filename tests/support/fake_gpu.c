@@ -38,7 +38,7 @@ MAKES(cuModuleGetFunction, 0) PLAIN(cuInit, 0) PLAIN(cuLaunchKernelEx, 0) PLAIN(
 PLAIN(cuMemcpyHtoD, 0) PLAIN(cuMemcpyDtoH, 0) PLAIN(cuMemFree, -1) PLAIN(unused, 0)
 PLAIN(cublasLtMatmul, 0) PLAIN(cublasLtGetVersion, 0) PLAIN(cublasLtMatmulDescSetAttribute, 0)
 PLAIN(cublasLtMatmulPreferenceSetAttribute, 0) PLAIN(cublasLtMatmulAlgoConfigGetAttribute, 0)
-PLAIN(cublasLtMatmulAlgoConfigSetAttribute, 0)
+PLAIN(cublasLtMatmulAlgoConfigSetAttribute, 0) PLAIN(cuFuncSetAttribute, 0) PLAIN(cuTensorMapEncodeTiled, 0)
 
 int cuMemAlloc(size_t *address, size_t bytes) {
   static size_t next = 256;

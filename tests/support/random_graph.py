@@ -204,7 +204,7 @@ class Builder:
         return self.weight([columns, inner], "e4m3"), f", weight_scale = {scale}, block = {block}"
 
     def linear(self, x):
-        """Alone, or with something that its GEMM can add: a bias, a residual, or both a bias and another linear."""
+        """Alone, or with something that its GEMM can take in: a bias, a residual, another linear, or a gate."""
         if not x.shape or not isinstance(x.shape[-1], int) or x.shape[-1] > LONGEST_INNER:
             return None
         shape = [*x.shape[:-1], self.pick(WIDTHS)]
@@ -223,6 +223,7 @@ class Builder:
             lambda: layer(has_bias=True),
             lambda: f"{layer()} + {self.input(shape, dtype).name}",
             lambda: f"{layer(has_bias=True)} + {layer()}",
+            lambda: f"relu(coarse_gradient({layer()} + 0)) * coarse_gradient({layer()} + 0)",
         ]
         # Adding 0 turns -0 into 0. Which of them a sum gives depends on its order.
         return self.let(f"coarse_gradient({self.pick(forms)()} + 0)", shape)

@@ -60,6 +60,8 @@ class HostMemory:
 class ResidentModel:
     """A model on "gpu" or "cpu", with harness.Model's `step`."""
 
+    gemm_candidate = 0
+
     def __init__(self, source, target, folder, flags):
         build(source, target, folder / "resident.so", flags)
         library = (folder / "resident.so").rename(folder / f"{next(SERIAL)}.so")  # dlopen knows a library by its path.
@@ -75,6 +77,7 @@ class ResidentModel:
     def run_entries(self, dimensions, memory):
         descriptor, model, sizes = self.descriptor, ctypes.c_void_p(), abi.Sizes(ctypes.sizeof(abi.Sizes))
         call = abi.Call(ctypes.sizeof(abi.Call), dimensions=(ctypes.c_int64 * len(dimensions))(*dimensions))
+        call.gemm_candidate = self.gemm_candidate
         call.tensors = (ctypes.c_void_p * len(memory))(*(each.address for each in memory))
         self.check(descriptor.sizes(ctypes.byref(descriptor), call.dimensions, sizes))
         areas = {name: self.memory(getattr(sizes, f"{name}_bytes")) for name in ("workspace", "saved", "prepared")}

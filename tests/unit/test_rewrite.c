@@ -54,7 +54,10 @@ static void count_firings(const Module *library, Context *context, const Pass *p
                          .library = library,
                          .parse = parse_source};
     assert_non_null(pipeline.graph);
-    Fact facts[] = {{"target_has_row_scales", row_scales}, {"target_has_block_scales", row_scales}, {"forced", false}};
+    Fact facts[] = {{"target_has_row_scales", row_scales},
+                    {"target_has_block_scales", row_scales},
+                    {"generates_gemms", false},
+                    {"forced", false}};
     assert_true(rewrite_graph(pipeline.graph,
                               &(Rewriting){pass_parse_rules(&pipeline, pass), facts, COUNT_OF(facts), .fired = fired}));
   }

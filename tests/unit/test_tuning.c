@@ -1,5 +1,5 @@
 #include "ir/tables/scale_format.h"
-#include "runtime/call/tuning.h"
+#include "runtime/gemm/tuning.h"
 #include "tests/unit/unit.h"
 
 static void a_choice_holds_only_for_its_own_gemm_and_gpu(void **state) {
@@ -12,11 +12,12 @@ static void a_choice_holds_only_for_its_own_gemm_and_gpu(void **state) {
                    .columns = 2,
                    .inner = 3,
                    .scales = SCALES_ROWS};
-  assert_int_equal(tuning_candidate(tunings, &gemm, "this GPU"), 3);
-  assert_int_equal(tuning_candidate(tunings, &gemm, "another GPU"), 0);
-  assert_int_equal(tuning_candidate(NULL, &gemm, "this GPU"), 0);
+  char key[GEMM_KEY_BYTES];
+  assert_int_equal(tuning_candidate(tunings, tuning_key(&gemm, 0, "this GPU", key)), 4);
+  assert_int_equal(tuning_candidate(tunings, tuning_key(&gemm, 0, "another GPU", key)), 0);
+  assert_int_equal(tuning_candidate(tunings, tuning_key(&gemm, 1, "this GPU", key)), 0);
   gemm.rows++;
-  assert_int_equal(tuning_candidate(tunings, &gemm, "this GPU"), 0);
+  assert_int_equal(tuning_candidate(tunings, tuning_key(&gemm, 0, "this GPU", key)), 0);
 }
 
 int main(void) {

@@ -1,33 +1,15 @@
 // The entry points behind a descriptor: they walk the program's launches and hand each to the backend.
-#include <stdatomic.h>
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/tables/scale_format.h"
-#include "runtime/backend.h"
-#include "runtime/call/address_set.h"
 #include "runtime/call/arguments.h"
 #include "runtime/call/poison.h"
-#include "runtime/call/ranges.h"
-#include "runtime/call/tuning.h"
+#include "runtime/call/run.h"
 #include "runtime/error.h"
+#include "runtime/gemm/gemm.h"
 
-enum { MOST_FALLBACK_BLOCKS = 1 << 16, LONGEST_STRUCT = 4096 };
-
-struct fp8c_model {
-  const Program *program; // First in every release, so that any library can tell whose model this is.
-  void *state;
-  atomic_uint_least64_t fallback_gemms;
-  Ranges ranges;
-  AddressSet prepared; // The areas that prepare has filled. A call cannot look inside one without synchronising.
-};
-
-typedef struct {
-  fp8c_model *model;
-  const Program *program;
-  const fp8c_call *call;
-  WorkspaceLayout layout;
-} Run;
+enum { LONGEST_STRUCT = 4096 };
 
 // Each model.so has its own copy of this runtime, perhaps of another release.
 static fp8c_status check_ours(const fp8c_descriptor *descriptor, const char *argument) {
@@ -100,96 +82,11 @@ fp8c_status runtime_sizes(const fp8c_descriptor *descriptor, const int64_t *dime
   return status;
 }
 
-static void *address_of(const Run *run, int buffer) {
-  return layout_address(run->program, &run->layout, run->call, buffer);
-}
-
-static int64_t size_of(const Run *run, Size size) { return size_evaluate(size, run->call->dimensions); }
-
-static fp8c_status launch(const Run *run, int kernel, int64_t blocks, void **arguments) {
-  return run->program->backend->launch(run->model->state, kernel, (unsigned)blocks, arguments, run->call->stream);
-}
-
-static fp8c_status run_kernel(const Run *run, const Launch *step) {
-  union {
-    void *address;
-    int64_t size;
-  } values[MAX_KERNEL_ARGUMENTS];
-  void *arguments[MAX_KERNEL_ARGUMENTS];
-  for (int i = 0; i < step->buffer_count + step->size_count; i++) {
-    if (i < step->buffer_count)
-      values[i].address = address_of(run, step->buffers[i]);
-    else
-      values[i].size = size_of(run, step->sizes[i - step->buffer_count]);
-    arguments[i] = &values[i];
-  }
-  return launch(run, step->kernel, product_evaluate(step->blocks, run->call->dimensions), arguments);
-}
-
-static fp8c_status clear(const Run *run, void *bytes, int64_t first, int64_t end) {
-  int64_t blocks = (end / CLEARED_BY_THREAD - first / CLEARED_BY_THREAD) / SUPPORT_THREADS + 1;
-  return first < end ? launch(run, run->program->clear_kernel, blocks, (void *[]){&bytes, &first, &end}) : FP8C_OK;
-}
-
 static fp8c_status clear_padding(const Run *run, int buffer_index) {
   Buffer unpadded = run->program->buffers[buffer_index];
   int64_t end = buffer_bytes(&unpadded, run->call->dimensions);
   unpadded.rows = (Size){.extent = unpadded.rows.extent};
-  return clear(run, address_of(run, buffer_index), buffer_bytes(&unpadded, run->call->dimensions), end);
-}
-
-static GemmMatrix matrix_of(const Run *run, const MatrixPlan *plan) {
-  return (GemmMatrix){address_of(run, plan->buffer), size_of(run, plan->pitch), (int)plan->type, plan->transposed};
-}
-
-static int64_t blocks_in(int64_t size, int block) { return block ? (size + block - 1) / block : 1; }
-
-static GemmScales scales_of(const void *data, const ScaleLayout *layout, int64_t rows, int64_t inner) {
-  int64_t line = layout->order == BY_ROWS ? blocks_in(inner, layout->depth) : blocks_in(rows, layout->rows);
-  int64_t pitch = blocks_in(line, layout->padding) * layout->padding;
-  if (!layout->rows)
-    return (GemmScales){data, .rows = 1};
-  return layout->order == BY_ROWS ? (GemmScales){data, layout->rows, pitch, 1}
-                                  : (GemmScales){data, layout->rows, 1, pitch};
-}
-
-static GemmCall gemm_call(const Run *run, const GemmPlan *plan) {
-  const ScaleFormat *format = &scale_formats[plan->scales];
-  int64_t rows = size_of(run, plan->rows), columns = size_of(run, plan->columns), inner = size_of(run, plan->inner);
-  return (GemmCall){.a = matrix_of(run, &plan->a),
-                    .b = matrix_of(run, &plan->b),
-                    .result = matrix_of(run, &plan->result),
-                    .bias = matrix_of(run, &plan->bias),
-                    .addend = matrix_of(run, &plan->addend),
-                    .scale_a = scales_of(address_of(run, plan->scale_a), format->a, rows, inner),
-                    .scale_b = scales_of(address_of(run, plan->scale_b), format->b, columns, inner),
-                    .rows = rows,
-                    .columns = columns,
-                    .inner = inner,
-                    .scales = plan->scales,
-                    .scale_depth = format->a->depth,
-                    .fast_accum = plan->fast_accum};
-}
-
-static const char *gemm_provider(const Run *run) { return run->program->backend->gemm_provider(run->model->state); }
-
-static fp8c_status run_gemm(const Run *run, const GemmPlan *plan) {
-  GemmCall gemm = gemm_call(run, plan);
-  gemm.candidate = run->call->gemm_candidate > 0 ? run->call->gemm_candidate - 1
-                                                 : tuning_candidate(run->program->tunings, &gemm, gemm_provider(run));
-  if (!gemm.rows || !gemm.columns)
-    return FP8C_OK;
-  if (gemm.inner) {
-    bool refused = false;
-    void *workspace = address_of(run, plan->scratch);
-    RETURN_IF_FAILED(run->program->backend->gemm(run->model->state, &gemm, workspace, run->call->stream, &refused));
-    if (!refused)
-      return FP8C_OK;
-    atomic_fetch_add(&run->model->fallback_gemms, 1);
-  }
-  int64_t blocks = gemm.rows * gemm.columns / SUPPORT_THREADS + 1;
-  return launch(run, run->program->gemm_kernel, blocks < MOST_FALLBACK_BLOCKS ? blocks : MOST_FALLBACK_BLOCKS,
-                (void *[]){&gemm});
+  return run_clear(run, run_address(run, buffer_index), buffer_bytes(&unpadded, run->call->dimensions), end);
 }
 
 static double sum_of(const Run *run, const Product *terms) {
@@ -211,20 +108,19 @@ static bool observer_allows(const Run *run, const Launch *step) {
                         .bytes_read = sum_of(run, step->reads),
                         .bytes_written = sum_of(run, step->writes)};
   char key[GEMM_KEY_BYTES];
-  if (step->gemm) {
-    GemmCall gemm = gemm_call(run, step->gemm);
-    launch.flops = 2 * (double)gemm.rows * (double)gemm.columns * (double)gemm.inner;
-    launch.gemm_key = tuning_key(&gemm, gemm_provider(run), key);
-  }
+  if (step->gemm)
+    gemm_describe_launch(run, step, &launch, key);
   return run->call->before_launch(run->call->context, &launch);
 }
 
 static fp8c_status run_launch(const Run *run, const Launch *step) {
   switch (step->kind) {
-  case LAUNCH_KERNEL: return run_kernel(run, step);
-  case LAUNCH_GEMM: return run_gemm(run, step->gemm);
+  case LAUNCH_KERNEL:
+    return run_planned_kernel(run, step, step->kernel,
+                              (Grid){.blocks = (unsigned)product_evaluate(step->blocks, run->call->dimensions)}, NULL);
+  case LAUNCH_GEMM: return gemm_run(run, step);
   case LAUNCH_CLEAR_ACCUMULATORS:
-    return clear(run, run->call->workspace, 0, (int64_t)run->layout.accumulator_bytes[step->entry]);
+    return run_clear(run, run->call->workspace, 0, (int64_t)run->layout.accumulator_bytes[step->entry]);
   case LAUNCH_CLEAR_PADDING: return clear_padding(run, step->buffers[0]);
   }
   return FP8C_OK;

@@ -1,4 +1,4 @@
-#include "runtime/call/fingerprint.h"
+#include "runtime/model/fingerprint.h"
 
 #include "runtime/error.h"
 

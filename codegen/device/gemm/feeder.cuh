@@ -1,0 +1,138 @@
+// The warp that loads operands and scales, a few steps ahead of the main loop.
+#pragma once
+
+#include "pipeline.cuh"
+#include "tile_order.cuh"
+
+namespace fp8c {
+
+// b is loaded in two halves: from two weights, or from neighbouring rows of one.
+template <class G> DEVICE const TensorMap &map_of_half(const TiledCall &call, int half) {
+  return call.b[G::PRODUCTS == 2 ? half : 0];
+}
+
+template <class G> DEVICE int row_of_half(const Work &work, int half) {
+  return work.across * G::COLUMNS + (G::PRODUCTS == 2 ? 0 : half * G::WIDTH / 2);
+}
+
+template <class G> DEVICE const GemmScales &scales_of_half(const TiledCall &call, int half) {
+  return call.scale_b[G::PRODUCTS == 2 ? half : 0];
+}
+
+// One step's scales for 128 rows from `first` on. Their lines are padded, so the copy engine can take them. Addresses
+// are worked out once a tile, since the feeder has only a few hundred cycles for each step.
+struct BlockScales {
+  const float *line = nullptr;
+  int bytes = 0;
+
+  DEVICE void start_1x128(const GemmScales &scales, int first, int rows) {
+    line = scales.data + first;
+    bytes = sizeof(float) * (first >= rows ? 0 : rows - first < BLOCK ? rows - first : BLOCK);
+  }
+
+  // It copies no less than 16 bytes, so this takes a group of steps' scales, and the main loop picks its own.
+  DEVICE void start_128x128(const GemmScales &scales, int first, int rows) {
+    line = scales.data + first / BLOCK * scales.row_stride;
+    bytes = first < rows ? STEPS_IN_GROUP * sizeof(float) : 0;
+  }
+
+  DEVICE void load(int to, Index offset, Barrier done) const {
+    if (bytes)
+      copy_bytes(shared_address(to), line + offset, bytes, done);
+  }
+};
+
+template <class G> struct StepLoader {
+  static constexpr bool BY_1X128 = G::SCALES == SCALES_1X128_BY_1X128;
+  static constexpr bool HAS_BLOCK_SCALES = BY_1X128 || G::SCALES == SCALES_1X128_BY_128X128;
+  static constexpr int HALF_BYTES = G::WIDTH / 2 * TILE_DEPTH, PARTS = G::WIDTH / BLOCK;
+  const TiledCall &call;
+  const Work work;
+  BlockScales of_a, of_b[PARTS];
+  int bytes = call.a_bytes + 2 * HALF_BYTES;
+
+  DEVICE StepLoader(const TiledCall &call, const Work &work) : call(call), work(work) {
+    if constexpr (HAS_BLOCK_SCALES) {
+      of_a.start_1x128(call.scale_a, work.down * TILE_HEIGHT, call.rows);
+      bytes += of_a.bytes;
+      UNROLL
+      for (int part = 0; part < PARTS; part++) {
+        if constexpr (BY_1X128)
+          of_b[part].start_1x128(scales_of_half<G>(call, part), row_of_half<G>(work, part), call.columns);
+        else
+          of_b[part].start_128x128(scales_of_half<G>(call, part), row_of_half<G>(work, part), call.columns);
+        bytes += of_b[part].bytes;
+      }
+    }
+  }
+
+  DEVICE void load(const Ring<G> &ring, int step) const {
+    int k = step * TILE_DEPTH, mine = work.down % 2;
+    ring.full().arrive_expecting(bytes);
+    copy_box(ring.a(), call.a, work.down * TILE_HEIGHT, k, ring.full());
+    if (call.cluster == 2) {
+      copy_box_to_both_blocks(ring.b() + mine * HALF_BYTES, map_of_half<G>(call, mine), row_of_half<G>(work, mine), k,
+                              ring.full());
+    } else {
+      UNROLL
+      for (int half = 0; half < 2; half++)
+        copy_box(ring.b() + half * HALF_BYTES, map_of_half<G>(call, half), row_of_half<G>(work, half), k, ring.full());
+    }
+    if constexpr (HAS_BLOCK_SCALES) {
+      of_a.load(ring.scales_of_a(), step * call.scale_a.depth_stride, ring.full());
+      UNROLL
+      for (int part = 0; part < PARTS; part++)
+        of_b[part].load(ring.scales_of_b() + part * BLOCK * sizeof(float),
+                        BY_1X128 ? step * call.scale_b->depth_stride : step & -STEPS_IN_GROUP, ring.full());
+    }
+  }
+};
+
+// Row scales are not padded, so the warp's lanes copy them, four each.
+template <class G> DEVICE void load_row_scales(const TiledCall &call, const Ring<G> &ring, const Work &work) {
+  auto load = [](int to, const GemmScales &scales, int first, int rows) {
+    int lane = thread_index() % WARP, row = first + 4 * lane;
+    copy_four_floats(shared_address(to + 16 * lane), scales.data + (row < rows ? row : 0), rows - row);
+  };
+  load(ring.scales_of_a(), call.scale_a, work.down * TILE_HEIGHT, call.rows);
+  UNROLL
+  for (int part = 0; part < G::WIDTH / BLOCK; part++)
+    load(ring.scales_of_b() + part * BLOCK * sizeof(float), scales_of_half<G>(call, part), row_of_half<G>(work, part),
+         call.columns);
+  ring.full().await_copies_too();
+  sync_warp();
+}
+
+// L2 is coherent, so this is safe before the kernels that came earlier have ended, even if they write b.
+template <class G> DEVICE void prefetch_weights(const TiledCall &call) {
+  int lane = thread_index() % WARP, half = lane % 2;
+  if (lane <= G::PRODUCTS)
+    prefetch_map(lane ? call.b[lane - 1] : call.a);
+  Work work = TileOrder{call}.work();
+  if (int step = work.first_step + lane / 2; lane / 2 < call.prefetches && step < work.end_step)
+    prefetch_box(map_of_half<G>(call, half), row_of_half<G>(work, half), step * TILE_DEPTH);
+}
+
+template <class G> DEVICE void feed_tiles(const TiledCall &call) {
+  bool leads = thread_index() % WARP == 0;
+  if (!leads && G::SCALES != SCALES_ROWS)
+    return;
+  Ring<G> ring;
+  for (TileOrder order{call}; order.has_work(); order.advance()) {
+    Work work = order.work();
+    StepLoader<G> loader(call, work);
+    NO_UNROLL
+    for (int step = work.first_step; step < work.end_step; step++, ring.advance()) {
+      ring.await_free();
+      if (G::SCALES == SCALES_ROWS && step == work.end_step - 1) // They apply once, to the finished sums.
+        load_row_scales(call, ring, work);
+      if (leads)
+        loader.load(ring, step);
+    }
+  }
+  // A block must not exit while its partner can still arrive at its barriers.
+  for (int stage = 0; stage < G::STAGES && call.cluster == 2; stage++, ring.advance())
+    ring.await_free();
+}
+
+} // namespace fp8c
