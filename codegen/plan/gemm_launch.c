@@ -39,7 +39,6 @@ static int add_temporary(const Planner *planner, Buffer layout, const char *name
 }
 
 static const char *describe(const Planner *planner, const Gemm *gemm) {
-
   const Graph *graph = planner->plan->graph;
   const Node *result = gemm->result;
   Shape sizes = {3, {gemm->rows, gemm->columns, gemm->inner}};

@@ -210,7 +210,6 @@ static double saving_of(const Trial *trial) {
 
 const char *gemm_fusion_evaluate(const Fuser *fuser, GemmFusion *fusion) {
   Boundaries *boundaries = &fuser->schedule->boundaries;
-
   bool was_materialised = fusion->value && boundaries->materialised[fusion->value->id];
   Arena scratch = arena_scratch(fuser->arena);
   Trial trial = {fuser, fusion, .arena = &scratch};

@@ -1,5 +1,7 @@
 #include "runtime/gemm/form.h"
 
+#include "ir/tables/scale_format.h"
+
 enum { MULTIPROCESSORS = 132, NARROW = 128, BAND = 8, MOST_SPLITS = 16, FEW_TOKENS = TILE_HEIGHT };
 
 static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -35,11 +37,16 @@ static bool library_is_faster(const GemmCall *gemm, const TiledPlan *plan, int t
   // cuBLASLt has tiles of many sizes, so it fills the GPU where these do not.
   if (plan->panels != NO_BUFFER)
     return busy_share(tiles) < 0.65;
-  if (tiles <= MULTIPROCESSORS || busy_share(tiles) < 0.9)
+  if (tile_width == NARROW || tiles <= MULTIPROCESSORS || busy_share(tiles) < 0.9)
     return true;
+  if (gemm->scale_depth)
+    return false;
+  if (gemm->scales == SCALES_SCALAR && gemm->result.pitch % 16) // Its rows do not start on sectors of memory.
+    return true;
+  bool is_huge = tiles > 12 * (int64_t)MULTIPROCESSORS;
   if (gemm->fast_accum)
-    return tile_width == NARROW || gemm->inner <= 8192;
-  return tile_width == NARROW && gemm->inner > 1024;
+    return is_huge || gemm->inner < (gemm->scales == SCALES_SCALAR ? 4096 : 12288);
+  return is_huge && gemm->inner > 2048;
 }
 
 static int64_t tiles_across(const GemmCall *gemm, int columns_in_tile) {

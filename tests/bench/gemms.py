@@ -75,7 +75,7 @@ def race_bare(baseline: Library, rival: Library, shape: Shape, must_equal: bool)
     fresh = (random_operands(baseline) for _ in range(PAST_L2 // ((m + n) * k)))
     sets = [first, *(first | {name: operands[name] for name in "ab"} for operands in fresh)]
     steps: dict[str, Step] = {"baseline": lambda i: baseline(sets[i]), "rival": lambda i: rival(sets[i])}
-    times, results = median_times(steps, len(sets), lap=50 if m * n * k > 1e10 else 5)
+    times, results = median_times(steps, len(sets), lap=120 if m * n * k > 2e10 else 5)
     if not least_decibels(results["rival"], results["baseline"]) >= (float("inf") if must_equal else 45):
         raise SystemExit(f"the generated GEMM is wrong at {shape}")
     return times["baseline"], times["rival"]
@@ -134,7 +134,7 @@ def block() -> None:
     for recipe in recipes:
         models = {name: Library(paths[recipe, name], {"M": case.tokens}) for name in flags}
         steps = {name: fp8c_step(model, layers, batches) for name, model in models.items()}
-        times, results = median_times({name: steps[name] for name in ("old", "new")}, 1, lap=200)
+        times, results = median_times({name: steps[name] for name in ("old", "new")}, 1, lap=400)
         steps["exact"](0)  # Fills its histories, as the others' are.
         # Sums with 1x128 scales on both sides are not quite cuBLASLt's. Nothing else may differ by a bit.
         if not least_decibels(results["new"], [steps["exact"](0)]) >= (80 if recipe == "blockwise" else float("inf")):

@@ -88,20 +88,31 @@ template <class G> struct StepLoader {
   }
 };
 
-// Row scales are not padded, so the warp's lanes copy them, four each.
-template <class G> DEVICE void load_row_scales(const TiledCall &call, const Ring<G> &ring, const Work &work) {
-  auto load = [](int to, const GemmScales &scales, int first, int rows) {
-    int lane = thread_index() % WARP, row = first + 4 * lane;
-    copy_four_floats(shared_address(to + 16 * lane), scales.data + (row < rows ? row : 0), rows - row);
-  };
-  load(ring.scales_of_a(), call.scale_a, work.down * TILE_HEIGHT, call.rows);
-  UNROLL
-  for (int part = 0; part < G::WIDTH / BLOCK; part++)
-    load(ring.scales_of_b() + part * BLOCK * sizeof(float), scales_of_half<G>(call, part), row_of_half<G>(work, part),
-         call.columns);
-  ring.full().await_copies_too();
-  sync_warp();
-}
+// Row scales are not padded, so the copy engine cannot take them. The warp's lanes fetch them as a tile starts, and
+// store them once its steps are on their way.
+template <class G> struct RowScales {
+  static constexpr int PER_LANE = BLOCK / WARP, LINES = 1 + G::WIDTH / BLOCK; // One for a, and then b's.
+  float values[LINES * PER_LANE];
+
+  DEVICE RowScales(const TiledCall &call, const Work &work) {
+    UNROLL
+    for (int i = 0; i < LINES * PER_LANE && G::SCALES == SCALES_ROWS; i++) {
+      int line = i / PER_LANE, first = line ? row_of_half<G>(work, line - 1) : work.down * TILE_HEIGHT;
+      int row = first + i % PER_LANE * WARP + thread_index() % WARP;
+      const GemmScales &scales = line ? scales_of_half<G>(call, line - 1) : call.scale_a;
+      values[i] = row < (line ? call.columns : call.rows) ? scales.data[row] : 0;
+    }
+  }
+
+  DEVICE void store(Handover<G> &handover) const {
+    sync_warp();
+    handover.await_tile_before();
+    UNROLL
+    for (int i = 0; i < LINES * PER_LANE; i++)
+      in_shared_memory<float>(Ring<G>{}.scales_of_a() + (i * WARP + thread_index() % WARP) * sizeof(float)) = values[i];
+    handover.row_scales_full().arrive();
+  }
+};
 
 // L2 is coherent, so this is safe before the kernels that came earlier have ended, even if they write b.
 template <class G> DEVICE void prefetch_weights(const TiledCall &call) {
@@ -118,20 +129,21 @@ template <class G> DEVICE void feed_tiles(const TiledCall &call) {
   if (!leads && G::SCALES != SCALES_ROWS)
     return;
   Ring<G> ring;
+  Handover<G> handover;
   for (TileOrder order{call}; order.has_work(); order.advance()) {
     Work work = order.work();
     StepLoader<G> loader(call, work);
+    RowScales<G> row_scales(call, work);
     NO_UNROLL
-    for (int step = work.first_step; step < work.end_step; step++, ring.advance()) {
+    for (int step = work.first_step; step < work.end_step && leads; step++, ring.advance()) {
       ring.await_free();
-      if (G::SCALES == SCALES_ROWS && step == work.end_step - 1) // They apply once, to the finished sums.
-        load_row_scales(call, ring, work);
-      if (leads)
-        loader.load(ring, step);
+      loader.load(ring, step);
     }
+    if constexpr (G::SCALES == SCALES_ROWS)
+      row_scales.store(handover);
   }
   // A block must not exit while its partner can still arrive at its barriers.
-  for (int stage = 0; stage < G::STAGES && call.cluster == 2; stage++, ring.advance())
+  for (int stage = 0; stage < G::STAGES && call.cluster == 2 && leads; stage++, ring.advance())
     ring.await_free();
 }
 

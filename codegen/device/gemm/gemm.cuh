@@ -143,7 +143,7 @@ struct Epilogue : Patches<G, ACROSS, DOWN, ROWS, STAGING_BYTES, Ragged> {
 
   DEVICE void release_tile() {
     if (holds_tile)
-      handover.arrive_as_warp(handover.free());
+      handover.free().arrive();
     holds_tile = false;
   }
 

@@ -38,7 +38,6 @@ DEVICE unsigned count_arrival(unsigned *count) {
 DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 DEVICE void sync_cluster() {
-
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
@@ -54,11 +53,6 @@ struct Barrier {
 
   DEVICE void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(at), "r"(bytes) : "memory");
-  }
-
-  // The phase must also wait for this thread's copy_four_floats.
-  DEVICE void await_copies_too() const {
-    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(at) : "memory");
   }
 
   DEVICE void arrive_in_block(int rank_in_cluster) const {
@@ -104,12 +98,6 @@ DEVICE void copy_bytes(SharedAddress to, const void *from, int bytes, Barrier do
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                "l"(from), "r"(bytes), "r"(done.at)
                : "memory");
-}
-
-// Starts a copy, which reads only the first `present` of them. The rest become zero.
-DEVICE void copy_four_floats(SharedAddress to, const float *from, int present) {
-  int bytes = 4 * (present < 0 ? 0 : present < 4 ? present : 4);
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
 // Stores four 8 x 8 matrices of 16-bit values, as wgmma leaves them in a warp. Each lane gives the address of one row.

@@ -17,9 +17,9 @@ template <class G> DEVICE float2 scales_of_columns(const Ring<G> &ring, int i) {
 }
 
 // The tensor cores sum 128 columns over one step, and `sums` takes that in f32, with the step's block scales if it has
-// any. `is_read` is called once nothing more is needed from the stage.
-template <class G, class Callback>
-DEVICE void add_step(Sums<G> &sums, const Ring<G> &ring, SharedAddress a, int place_in_group, Callback is_read) {
+// any. The stage is released as soon as nothing more is needed from it.
+template <class G>
+DEVICE void add_step(Sums<G> &sums, const Ring<G> &ring, SharedAddress a, int place_in_group, int cluster) {
   constexpr int COUNT = BLOCK / 2;
   UNROLL
   for (int first = 0; first < sums.COUNT; first += COUNT) {
@@ -39,7 +39,7 @@ DEVICE void add_step(Sums<G> &sums, const Ring<G> &ring, SharedAddress a, int pl
     }
     finish_products(step);
     if (first + COUNT == sums.COUNT)
-      is_read();
+      ring.release(cluster);
     UNROLL
     for (int i = 0; i < COUNT; i++) {
       float &sum = sums.values[first + i], scale = i & 2 ? lower : upper;
@@ -53,7 +53,8 @@ DEVICE void add_step(Sums<G> &sums, const Ring<G> &ring, SharedAddress a, int pl
   }
 }
 
-template <class G> DEVICE void apply_row_scales(Sums<G> &sums, const Ring<G> &ring) {
+template <class G> DEVICE void apply_row_scales(Sums<G> &sums) {
+  const Ring<G> ring;
   float upper = scale_of_row(ring, 0), lower = scale_of_row(ring, 2);
   UNROLL
   for (int i = 0; i < sums.COUNT; i++) {
@@ -70,29 +71,19 @@ template <class G> DEVICE void multiply_tile(const TiledCall &call, const Work &
     for (int i = 0; i < sums.COUNT; i++)
       sums.values[i] = 0;
   }
-  Ring<G> last;
+
   int rows_of_warpgroup = uniform_warp_index() / 4 * (G::A_BYTES / 2);
   NO_UNROLL
   for (int step = work.first_step; step < work.end_step; step++, ring.advance()) {
     SharedAddress a = ring.a() + rows_of_warpgroup;
-    auto release = [&] {
-      if (G::SCALES != SCALES_ROWS || step < work.end_step - 1) // The last stage holds the row scales.
-        ring.release(call.cluster);
-    };
     ring.await_full();
-    last = ring;
     if constexpr (G::SUMS == FAST) {
       start_products<typename G::A, typename G::B>(sums.values, a, ring.b(), step > work.first_step);
       finish_products(sums.values);
-      release();
+      ring.release(call.cluster);
     } else {
-      add_step(sums, ring, a, unsigned(step) % STEPS_IN_GROUP, release);
+      add_step(sums, ring, a, unsigned(step) % STEPS_IN_GROUP, call.cluster);
     }
-  }
-  if constexpr (G::SCALES == SCALES_ROWS) {
-    apply_row_scales(sums, last);
-    sync_warp();
-    last.release(call.cluster);
   }
 }
 
@@ -106,16 +97,20 @@ template <class G> DEVICE void multiply_tiles(const TiledCall &call) {
   for (TileOrder order{call}; order.has_work(); order.advance()) {
     Sums<G> sums;
     multiply_tile(call, order.work(), ring, sums);
+    if constexpr (G::SCALES == SCALES_ROWS) {
+      handover.await_row_scales();
+      apply_row_scales(sums);
+    }
     UNROLL
     for (int i = 0; i < sums.COUNT && G::SCALES == SCALES_SCALAR; i++)
       sums.values[i] *= scalars[i * G::PRODUCTS / sums.COUNT];
     if (call.splits > 1) { // Each block then has just one tile.
       join_splits(call, order, sums, call.rows - order.work().down * TILE_HEIGHT);
-      return handover.arrive_as_warp(handover.full());
+      return handover.full().arrive();
     }
     handover.await_free();
     sums.round_into_tile();
-    handover.arrive_as_warp(handover.full());
+    handover.full().arrive();
   }
 }
 

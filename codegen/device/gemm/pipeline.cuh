@@ -13,7 +13,6 @@ constexpr int STEPS_IN_GROUP = LAYOUT_128X128.padding;
 
 // One role's place in the ring.
 template <class G> struct Ring {
-
   int stage = 0;
   unsigned lap = 0; // Its parity.
 
@@ -40,24 +39,22 @@ template <class G> struct Ring {
   }
 };
 
-// One role's view of the finished tile.
+// One role's view of what is handed on once a tile. Every thread of a role arrives at these barriers.
 template <class G> struct Handover {
-  static_assert(8 * (2 * G::STAGES + 3) <= G::HELPERS_MEMORY - G::BARRIERS);
+  static_assert(8 * (2 * G::STAGES + 4) <= G::HELPERS_MEMORY - G::BARRIERS);
   unsigned turn = 0; // The parity of the tiles that this role has taken.
 
   static DEVICE Barrier full() { return barrier<G>(2 * G::STAGES); }
   static DEVICE Barrier free() { return barrier<G>(2 * G::STAGES + 1); }
+  // Row scales apply once, to the finished sums. They lie where the first stage's block scales would.
+  static DEVICE Barrier row_scales_full() { return barrier<G>(2 * G::STAGES + 2); }
   // With a split K: whether this block came last to its tile, and so has the whole sum.
-  static DEVICE volatile int &has_sum() { return in_shared_memory<int>(G::BARRIERS + 8 * (2 * G::STAGES + 2)); }
+  static DEVICE volatile int &has_sum() { return in_shared_memory<int>(G::BARRIERS + 8 * (2 * G::STAGES + 3)); }
 
   DEVICE void await_full() { full().await(turn), turn ^= 1; }
   DEVICE void await_free() { free().await(turn ^= 1); }
-
-  static DEVICE void arrive_as_warp(Barrier barrier) {
-    sync_warp();
-    if (thread_index() % WARP == 0)
-      barrier.arrive();
-  }
+  DEVICE void await_row_scales() const { row_scales_full().await(turn); }
+  DEVICE void await_tile_before() { full().await(turn ^= 1); }
 };
 
 template <class G> DEVICE void start_pipeline(const TiledCall &call) {
@@ -66,8 +63,9 @@ template <class G> DEVICE void start_pipeline(const TiledCall &call) {
       ring.full().start(1);
       ring.free().start(G::MULTIPLIERS * call.cluster);
     }
-    Handover<G>::full().start(G::MULTIPLIERS);
-    Handover<G>::free().start(G::HELPERS);
+    Handover<G>::full().start(G::MULTIPLIERS * WARP);
+    Handover<G>::free().start(G::HELPERS * WARP);
+    Handover<G>::row_scales_full().start(WARP);
     publish_barriers();
   }
   sync_block();
