@@ -73,12 +73,16 @@ def tokens() -> None:
 
 
 def passes() -> None:
-    switches = ["two-stage-amax", "fuse-amax-cast", "fuse-producers", "fuse-transpose", "fuse-gemm-consumers"]
+    switches = ["two-stage-amax", "fuse-amax-cast", "fuse-producers", "fuse-transpose", "gemm-epilogue"]
     flags: dict[str, list[str]] = {"all on": []} | {name: [f"-fno-{name}"] for name in switches} | {"-O0": ["-O0"]}
-    print_heading("One pass off, under --recipe=delayed --recompute=all", "Work", *flags)
+    print_heading("One pass off, under --recipe=delayed --recompute=all, on cuBLASLt", "Work", *flags)
     for name in "4096x4096x4096", "after_layer_norm", "after_sigmoid", "ffn":
         libraries = compile_all(
-            CASES[name], {key: ["--recipe=delayed", "--recompute=all", *words] for key, words in flags.items()}
+            CASES[name],
+            {
+                key: ["--recipe=delayed", "--recompute=all", "-fno-generate-gemm", *words]
+                for key, words in flags.items()
+            },
         )
         times = race_with_bf16(CASES[name], libraries)
         print_row(name, *(times[key] for key in flags))
