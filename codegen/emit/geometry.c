@@ -12,7 +12,7 @@ enum {
   // A fixed grid, not one sized to the GPU at hand, so that sums have the same order everywhere.
   PERSISTENT_THREADS = 132 * 512,
   LIGHT_TERMS = 64,
-  FOLD_BYTES = 2 * WARP * sizeof(float), // As in device/block.cuh.
+  FOLD_BYTES = 2 * WARP * (int)sizeof(float), // As in device/block.cuh.
 };
 
 Size size_of_dim(Dim dim) { return (Size){.extent = {dim.factor, dim.powers}}; }

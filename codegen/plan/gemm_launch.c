@@ -119,7 +119,7 @@ static int add_panels(const Planner *planner, const Body *body, const Gemm *gemm
 
 static void add_generated_gemm(Planner *planner, const Step *step) {
   const Body *body = &step->body;
-  Gemm gemms[MAX_PRODUCTS];
+  Gemm gemms[MAX_PRODUCTS] = {0};
   for (int i = 0; i < body->products.count; i++) {
     gemms[i] = gemm_describe(body->products.items[i]->node);
     prepare_operands(planner, &gemms[i]);

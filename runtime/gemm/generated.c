@@ -1,5 +1,7 @@
 #include "runtime/gemm/generated.h"
 
+#include <assert.h>
+
 #include "ir/tables/dtype.h"
 #include "runtime/gemm/form.h"
 #include "runtime/gemm/library.h"
@@ -110,8 +112,9 @@ static bool fits_main_loop(const GemmCall *gemm) {
 
 fp8c_status gemm_run_generated(const Run *run, const Launch *launch, int candidate) {
   const TiledPlan *plan = launch->tiled;
-  Job job = {run, launch, .scratch = run_address(run, launch->gemm->scratch),
-             run->program->backend->gemm_hardware(run->model->state)};
+  Job job = {run, launch, .scratch = run_address(run, launch->gemm->scratch)};
+  assert(plan->product_count <= MAX_PRODUCTS);
+  job.hardware = run->program->backend->gemm_hardware(run->model->state);
   for (int i = 0; i < plan->product_count; i++) {
     job.products[i] = gemm_call_from(run, i ? &plan->second : launch->gemm);
     job.products[i].candidate = candidate && candidate <= LIBRARY_CANDIDATES ? candidate - 1 : 0;
