@@ -72,6 +72,15 @@ static NodeList without(Arena *arena, NodeList nodes, const Node *unwanted) {
   return rest;
 }
 
+// Of the steps that make these values; -1 if all are inputs.
+static int last_position_among(const Schedule *schedule, NodeList values) {
+  int last = -1;
+  EACH (value, values)
+    if (schedule->producer[(*value)->id])
+      last = MAX(last, schedule->producer[(*value)->id]->position);
+  return last;
+}
+
 // The readers of the GEMM that computed the value load it instead.
 static const char *hand_over_value(Trial *trial, StepList readers) {
   Schedule *schedule = trial->fuser->schedule;
@@ -108,7 +117,8 @@ static void detach_guarded(Trial *trial, StepList readers, NodeList gemms) {
     Change change = {
         reader, reader->roots,
         body_build(&trial->fuser->schedule->boundaries, trial->arena, reader->roots, gemms, trial->fusion->domain)};
-    if (!change.body.refusal)
+    // As a GEMM it must load the row sums that it took for itself before, and those may come too late.
+    if (!change.body.refusal && last_position_among(trial->fuser->schedule, change.body.reads) < reader->position)
       PUSH(trial->arena, trial->others, change);
   }
 }
@@ -128,6 +138,8 @@ static void mark_unread(const Trial *trial) {
 }
 
 static bool needs_joined_step(const Trial *trial, NodeList reads) {
+  if (nodes_contain(reads, trial->fusion->value)) // The GEMM is not its producer yet.
+    return true;
   EACH (read, reads) {
     const Step *source = trial->fuser->schedule->producer[(*read)->id];
     if (source && source->position >= trial->first &&
@@ -145,8 +157,7 @@ static const char *find_place(Trial *trial) {
     trial->first = MIN(trial->first, (*step)->position);
     trial->last = MAX(trial->last, (*step)->position);
   }
-  EACH (read, trial->fused.body.reads)
-    trial->last = MAX(trial->last, schedule->producer[(*read)->id] ? schedule->producer[(*read)->id]->position : 0);
+  trial->last = MAX(trial->last, last_position_among(schedule, trial->fused.body.reads));
   if (trial->last - trial->first > FAR_APART)
     return "they are too far apart";
   trial->follows = NEW_ARRAY(trial->arena, bool, trial->last - trial->first + 1);

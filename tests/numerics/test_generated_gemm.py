@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 import tensors
-from harness import GPU, ROOT, output_gradients, random_inputs
+from differential import compare
+from harness import GPU, ROOT, fp8c, output_gradients, random_inputs
 from resident import ResidentModel
 from tensors import Tensor
 
@@ -134,6 +135,25 @@ def test_an_epilogue_changes_no_bit(graph, recipe, target, tmp_path):
         for name in want:
             # An epilogue sums a bias's gradient over the tokens in another order.
             tensors.assert_meets(name, got[name], want[name], {"db": 50} if name == "b1.grad" else EXACT)
+
+
+@pytest.mark.parametrize(
+    "recipe, rows, body",
+    [
+        ("delayed", 20, "h = linear(x, w1)\n y = rms_norm(h)\n z = linear(h, w2)"),
+        ("blockwise", 1, "y = linear(tanh(linear(x, w1)), w2, b)\n z = -b"),
+    ],
+    ids=["a guarded GEMM needs a later sum", "a reader of the epilogue's value comes early"],
+)
+def test_fusing_keeps_each_step_after_its_operands(recipe, rows, body, tmp_path):
+    def graph(size):
+        inputs = f"x: bf16[{rows}, {size}], w1: bf16[{size}, {size}], w2: bf16[{size}, {size}], b: bf16[{size}]"
+        comments = f"# flags --train --recipe={recipe}\n# db y=60 z=60 x.grad=40 w1.grad=40 w2.grad=40 b.grad=60\n"
+        (tmp_path / "g.ir").write_text(f"{comments}graph g({inputs}) {{\n {body}\n return y, z\n}}")
+        return tmp_path / "g.ir"
+
+    assert "epilogue" in fp8c(graph(14336), "--train", f"--recipe={recipe}", "--target=sm_90", "--emit=plan").stdout
+    compare(graph(128), "cpu", tmp_path, ["-ffuse-gemm-consumers"])
 
 
 @pytest.mark.gpu
