@@ -34,7 +34,16 @@ def open_view(page, name):
 
 
 def test_a_source_line_lights_what_came_from_it(show, tmp_path):
-    fp8c(FFN, *LLAMA, "--train", "--recipe=tensorwise", "--target=sm_90", f"--report={tmp_path / 'r.html'}")
+    # Forcing gemm-epilogue gives the view of the passes a rewrite of a known line to show.
+    fp8c(
+        FFN,
+        *LLAMA,
+        "--train",
+        "--recipe=tensorwise",
+        "--target=sm_90",
+        "-fgemm-epilogue",
+        f"--report={tmp_path / 'r.html'}",
+    )
     page = show(tmp_path / "r.html")
     assert page.locator("svg .gemm").count() == 8 and page.locator("svg path").count() > 20
     assert not page.locator(".lit").count()
