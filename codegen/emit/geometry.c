@@ -111,7 +111,6 @@ static Geometry patch_geometry(const Body *body) {
   Geometry geometry = {.across = square ? 4 : TILE_THREADS_ACROSS,
                        .rows = (transposed_bytes && !square) || body_is_bare_gemm(body) ? 8 : 4,
                        .chunks = 1};
-
   geometry.down = WARP / geometry.across;
   geometry.staging_bytes = WARP * geometry.rows * CHUNK * transposed_bytes;
   geometry.row_blocks = blocks_for(body->domain.rows, geometry.down * geometry.rows);

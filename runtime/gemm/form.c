@@ -74,7 +74,6 @@ GemmForm gemm_form_choose(const GemmCall *gemm, const TiledPlan *plan, int64_t w
     form.band = BAND;
   }
   form.prefetches = gemm->rows <= FEW_TOKENS && !plan->is_guarded ? 2 : 0;
-
   return form;
 }
 

@@ -15,9 +15,9 @@ fp8c_status gemm_run(const Run *run, const Launch *launch) {
   int candidate = run->call->gemm_candidate > 0 ? run->call->gemm_candidate
                   : run->program->tunings ? tuning_candidate(run->program->tunings, key_of(run, launch, &gemm, key))
                                           : 0;
-  if (launch->tiled)
-    return gemm_run_generated(run, launch, candidate);
   gemm.candidate = candidate && candidate <= LIBRARY_CANDIDATES ? candidate - 1 : 0;
+  if (launch->tiled)
+    return gemm_run_generated(run, launch, &gemm, candidate);
   return gemm_run_on_library(run, gemm, run_address(run, launch->gemm->scratch));
 }
 

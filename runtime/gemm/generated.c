@@ -1,7 +1,5 @@
 #include "runtime/gemm/generated.h"
 
-#include <assert.h>
-
 #include "ir/tables/dtype.h"
 #include "runtime/gemm/form.h"
 #include "runtime/gemm/library.h"
@@ -110,16 +108,14 @@ static bool fits_main_loop(const GemmCall *gemm) {
          gemm->inner <= largest;
 }
 
-fp8c_status gemm_run_generated(const Run *run, const Launch *launch, int candidate) {
+fp8c_status gemm_run_generated(const Run *run, const Launch *launch, const GemmCall *gemm, int candidate) {
   const TiledPlan *plan = launch->tiled;
-  Job job = {run, launch, .scratch = run_address(run, launch->gemm->scratch)};
-  assert(plan->product_count <= MAX_PRODUCTS);
-  job.hardware = run->program->backend->gemm_hardware(run->model->state);
-  for (int i = 0; i < plan->product_count; i++) {
-    job.products[i] = gemm_call_from(run, i ? &plan->second : launch->gemm);
-    job.products[i].candidate = candidate && candidate <= LIBRARY_CANDIDATES ? candidate - 1 : 0;
+  Job job = {run, launch, .products = {*gemm}, .scratch = run_address(run, launch->gemm->scratch),
+             .hardware = run->program->backend->gemm_hardware(run->model->state)};
+  if (plan->product_count > 1) {
+    job.products[1] = gemm_call_from(run, &plan->second);
+    job.products[1].candidate = gemm->candidate;
   }
-  const GemmCall *gemm = job.products;
   GemmForm form = gemm_form_choose(gemm, plan, run_size(run, plan->whole_columns));
   bool wants_library = candidate ? candidate != GENERATED_CANDIDATE : form.prefers_library;
   // cuBLASLt would run at every step, not only the first; and it cannot take block scales a panel at a time.
