@@ -81,6 +81,7 @@ typedef struct {
   const char *name;
   int kernel;
   Product blocks;
+  int most_blocks; // 0 for no limit.
   int buffer_count, size_count;
   const int *buffers; // A kernel's arguments: these addresses, then these sizes.
   const Size *sizes;
@@ -94,7 +95,7 @@ enum { MAX_TARGETS = 8, MAX_KERNEL_ARGUMENTS = 256 };
 typedef struct {
   const char *name;
   int threads;
-  int shared_bytes; // For a GEMM's main loop.
+  int shared_bytes; // On Hopper, for a GEMM's main loop or a kernel that looks ahead.
   bool is_optional; // A bare GEMM, which never runs where its main loop cannot.
   const char *source;
   const char *cubins[MAX_TARGETS];

@@ -40,8 +40,8 @@ struct Block : Team {
   static_assert(THREADS % WARP == 0 && WIDTH % PADDING == 0);
 
   const Index rows, columns;
-  const int x = DOWN == 1 ? Team::rank() : unsigned(Team::rank()) % ACROSS;
-  const int y = DOWN == 1 ? 0 : unsigned(Team::rank()) / ACROSS;
+  int x = DOWN == 1 ? Team::rank() : unsigned(Team::rank()) % ACROSS;
+  int y = DOWN == 1 ? 0 : unsigned(Team::rank()) / ACROSS;
   unsigned row_block = 0, column_block = 0;
   Index top = 0; // The block's first row.
   int folds_done = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blockwise.cuh"
+#include "lookahead.cuh"
 #include "probes.cuh"
 #include "shortcuts.cuh"
 #include "support.cuh"

@@ -37,6 +37,11 @@ template <int BYTES> DEVICE unsigned char *shared_memory() {
   return bytes;
 }
 
+DEVICE unsigned char *dynamic_shared_memory() {
+  extern __shared__ __align__(1024) unsigned char dynamic_bytes[];
+  return dynamic_bytes;
+}
+
 // Each NUMBER is an array of its own.
 template <class T, int COUNT, int NUMBER> DEVICE T *shared_array() {
   __shared__ __align__(16) T items[COUNT];

@@ -15,6 +15,7 @@ EMBED(blockwise_cuh, "codegen/device/blockwise.cuh");
 EMBED(probes_cuh, "codegen/device/probes.cuh");
 EMBED(support_cuh, "codegen/device/support.cuh");
 EMBED(shortcuts_cuh, "codegen/device/shortcuts.cuh");
+EMBED(lookahead_cuh, "codegen/device/lookahead.cuh");
 EMBED(team_cuh, "codegen/device/team.cuh");
 EMBED(gemm_cuh, "codegen/device/gemm/gemm.cuh");
 EMBED(gemm_shape_cuh, "codegen/device/gemm/gemm_shape.cuh");
@@ -48,6 +49,7 @@ const Header device_headers[] = {
     {"blockwise.cuh", blockwise_cuh},
     {"probes.cuh", probes_cuh},
     {"shortcuts.cuh", shortcuts_cuh},
+    {"lookahead.cuh", lookahead_cuh},
     {"team.cuh", team_cuh},
     {"gemm.cuh", gemm_cuh},
     {"gemm_shape.cuh", gemm_shape_cuh},

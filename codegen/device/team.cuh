@@ -11,12 +11,14 @@ constexpr int WARP = 32;
 struct WholeBlock {
   static constexpr Caching STORES = KEEP;
 
+  unsigned team_number = block_index();
+
   DEVICE WholeBlock() { await_earlier_kernels(); }
 
   static DEVICE int rank() { return thread_index(); }
   static DEVICE void sync() { sync_block(); }
   // Among the kernel's teams, from 0.
-  static DEVICE unsigned number() { return block_index(); }
+  DEVICE unsigned number() const { return team_number; }
   template <int BYTES> static DEVICE unsigned char *own_memory() { return shared_memory<BYTES>(); }
 };
 

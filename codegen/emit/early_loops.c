@@ -60,17 +60,25 @@ static void end_loop(Emitter *emitter) {
   emitter->loop = text_new(emitter->arena);
 }
 
-bool emit_tile_amaxes(Emitter *emitter) {
+// False if no amax was left.
+static bool emit_round(Emitter *emitter, bool is_first) {
   const bool *wanted = find_next_round(emitter);
   bool any = false;
   EACH (term, emitter->spec->body->terms)
     if (wanted[(*term)->index] && !term_spans_tile(*term))
       emit_term_and_writes(emitter, *term);
   end_loop(emitter);
+  if (is_first && emitter->spec->geometry.most_blocks) // Most inputs are dead by now, which leaves registers for this.
+    text_print(&emitter->before, "fetch_next();\n");
   EACH (term, emitter->spec->body->terms)
     if (wanted[(*term)->index]) {
       emit_term_and_writes(emitter, *term);
       any = true;
     }
   return any;
+}
+
+void emit_early_loops(Emitter *emitter) {
+  for (bool is_first = true; emit_round(emitter, is_first); is_first = false)
+    ;
 }

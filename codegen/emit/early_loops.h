@@ -4,5 +4,5 @@
 
 #include "codegen/emit/emitter.h"
 
-// Prints one such loop, and the amaxes that it completes. False if none was left.
-bool emit_tile_amaxes(Emitter *emitter);
+// Prints those loops, and the amaxes that they complete.
+void emit_early_loops(Emitter *emitter);

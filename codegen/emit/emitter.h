@@ -57,14 +57,16 @@ typedef struct {
   // have nothing in `prologue` or `finale`.
   Text guard;    // Ends with the early exit.
   Text prologue; // Scalars.
+  Text fetches;  // Of the next tile's inputs, in a kernel that looks ahead.
   Text loads;
   Text before; // What is the same for all of a thread's rows.
   Text loop;   // Over those rows.
   Text after;  // The ends of reductions and transposes.
   Text finale; // The ends of those that last for the whole kernel.
   Text after_barrier;
-  int counters;   // How many casts --stats counts so far.
-  Position where; // Of the term that is being printed.
+  int fetched_bytes; // For each element, so far.
+  int counters;      // How many casts --stats counts so far.
+  Position where;    // Of the term that is being printed.
   // By term index.
   const char **values; // The variable or expression that stands for it, once it is printed.
   int *uses;

@@ -10,7 +10,8 @@ enum {
   MOST_CHUNKS = 4,
   TILE_THREADS_ACROSS = 16,
   // A fixed grid, not one sized to the GPU at hand, so that sums have the same order everywhere.
-  PERSISTENT_THREADS = 132 * 512,
+  MULTIPROCESSORS = 132,
+  PERSISTENT_THREADS = MULTIPROCESSORS * 512,
   LIGHT_TERMS = 64,
   FOLD_BYTES = 2 * WARP * (int)sizeof(float), // As in device/block.cuh.
 };
@@ -134,6 +135,28 @@ static void limit_grid(const Body *body, Geometry *geometry) {
     geometry->row_blocks.most = divide_up(blocks, blocks_across);
 }
 
+bool term_is_fetched(const Term *term) {
+  return term->kind == TERM_LOAD && term->span == SPAN_FULL && dtype_is_wide(term->node->dtype);
+}
+
+// Square tiles of several inputs take all of a multiprocessor's registers.
+static void consider_looking_ahead(const Body *body, Geometry *geometry) {
+  enum { MOST_BYTES = 8 };
+  int inputs = 0, bytes = 0;
+  EACH (term, body->terms)
+    if (term_is_fetched(*term)) {
+      inputs++;
+      bytes += dtypes[(*term)->node->dtype].bytes;
+    }
+  bool folds = false;
+  EACH (write, body->writes)
+    folds |= write->kind == WRITE_FOLDED;
+  if (inputs > 1 && bytes <= MOST_BYTES && !folds && !geometry->ragged) {
+    geometry->most_blocks = MULTIPROCESSORS;
+    geometry->shared_bytes = bytes * BLOCK_SIZE * BLOCK_SIZE;
+  }
+}
+
 static bool is_misaligned(Access access) {
   return access.span & SPAN_COLUMN && (access.width.factor | access.offset) % CHUNK;
 }
@@ -161,6 +184,8 @@ Geometry geometry_choose(const Body *body) {
     limit_grid(body, &geometry);
   if (folds_columns || body_needs_square_tiles(body))
     geometry.staging_bytes = MAX(geometry.staging_bytes, geometry.across * geometry.down * CHUNK * (int)sizeof(float));
+  if (body_needs_square_tiles(body))
+    consider_looking_ahead(body, &geometry);
   if (body->products.count) {
     Gemm gemm = gemm_describe(body->products.items[0]->node);
     set_tiling(&geometry, &gemm, body_tiling(body));

@@ -13,15 +13,20 @@ typedef struct {
                    // results, and a kernel whose guard is false has few blocks to start.
   bool ragged;     // Some chunk may be cut short or misaligned.
   bool backwards;  // Blocks start from the end, where the kernel before has left data in L2.
+  // With more than 0, a few blocks take all of the tiles, and fetch each one's inputs ahead: see device/lookahead.cuh.
+  int most_blocks;
+  int shared_bytes; // What the launch gives each block on Hopper.
   Size row_blocks, column_blocks;
   // For a generated GEMM. The fields above then describe the patch that one warp of its epilogue takes.
   Tiling tiling;
-  int stages, shared_bytes;
+  int stages;
 } Geometry;
 
 Geometry geometry_choose(const Body *body);
 // For a generated GEMM. The patches are the same, and so are the kernel's parameters.
 Geometry geometry_with_narrow_tiles(const Body *body);
+// Whether a kernel that looks ahead does so for this term.
+bool term_is_fetched(const Term *term);
 int geometry_threads(const Geometry *geometry);
 Size size_of_dim(Dim dim);
 // How many blocks cover the extent: at least one, even for no elements.

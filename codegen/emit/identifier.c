@@ -22,7 +22,7 @@ static const char reserved[] =
     // What generated kernels and headers use.
     " amax_along_row amax_down_columns amax_of_tile kept store_1x128_scales store_128x128_scale prepared prepared_bytes"
     " Epilogue GemmShape Shape TiledCall gemm products bf16_product pow2_inverse pow2_quotient"
-    " Reading cast_counter readings watch"
+    " TilesAhead fetch_next Reading cast_counter readings watch"
     " Flat Index Partials PublishedMax Rows RunningMax Tiles Vec as_bits block boolean c call column_totals dimensions"
     " fold_row fp8c i j j0 j1 j2 j3 j4 j5 lane model padded padded_index r row row_totals saved saved_bytes sync_block "
     "sizes "

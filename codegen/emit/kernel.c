@@ -40,9 +40,10 @@ static const char *block_declaration(const Emitter *emitter) {
                   emitter_dim(emitter, domain_elements(body->domain, SPAN_FULL)), direction);
   bool rows = body->layout == LAYOUT_ROWS, gemm = body->products.count;
   return FORMAT("%s%d, %d, %d%s> block(%s%s, %s%s);\n",
-                gemm   ? "Epilogue<Shape, "
-                : rows ? "Rows<"
-                       : "Tiles<",
+                gemm             ? "Epilogue<Shape, "
+                : rows           ? "Rows<"
+                : g->most_blocks ? "TilesAhead<"
+                                 : "Tiles<",
                 g->across, g->down, rows ? g->chunks : g->rows,
                 g->staging_bytes || g->ragged ? FORMAT(", %d%s", g->staging_bytes, ragged) : "", gemm ? "gemm, " : "",
                 emitter_dim(emitter, body->domain.rows), emitter_dim(emitter, body->domain.columns), direction);
@@ -101,6 +102,23 @@ static const char *assemble_gemm(const Emitter *emitter, const char *name) {
   return out.data;
 }
 
+static const char *assemble_looking_ahead(const Emitter *emitter, const char *name) {
+  Text out = text_new(emitter->arena);
+  print_signature(emitter, &out, name);
+  emit_indented(&out, 1, block_declaration(emitter));
+  emit_indented(&out, 1, "auto fetch_next = [&] {\n");
+  emit_indented(&out, 2, emitter->fetches.data);
+  emit_indented(&out, 1, "};\nfetch_next();\nwhile (block.advance()) {\n");
+  emit_indented(&out, 2, emitter->loads.data);
+  emit_indented(&out, 2, emitter->before.data);
+  print_loop(emitter, &out, 2);
+  emit_indented(&out, 2, emitter->after.data);
+  emit_indented(&out, 2, emitter->after_barrier.length ? "sync_block();\n" : "");
+  emit_indented(&out, 2, emitter->after_barrier.data);
+  text_print(&out, "  }\n}\n");
+  return out.data;
+}
+
 // Loads go first, so that they are in flight while the scales are worked out.
 static const char *assemble(const Emitter *emitter, const char *name) {
   bool persistent = emitter->spec->geometry.persistent;
@@ -127,7 +145,7 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
                      .identifiers = identifiers_new(arena, &spec->graph->open),
                      .guard = text_new(arena),
                      .prologue = text_new(arena),
-
+                     .fetches = text_new(arena),
                      .loads = text_new(arena),
                      .before = text_new(arena),
                      .loop = text_new(arena),
@@ -137,11 +155,12 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
                      .values = NEW_ARRAY(arena, const char *, body->terms.count),
                      .uses = count_uses(arena, spec),
                      .kept = NEW_ARRAY(arena, bool, body->terms.count)};
-  while (emit_tile_amaxes(&emitter))
-    ;
+  emit_early_loops(&emitter);
   EACH (term, body->terms)
     emit_term_and_writes(&emitter, *term);
-  KernelText kernel = {.text = (body->products.count ? assemble_gemm : assemble)(&emitter, name),
+  KernelText kernel = {.text = (body->products.count         ? assemble_gemm
+                                : spec->geometry.most_blocks ? assemble_looking_ahead
+                                                             : assemble)(&emitter, name),
                        .probes = emitter.result.probes};
   for (int written = 0; written < 2; written++)
     EACH (parameter, emitter.result.parameters)

@@ -11,6 +11,16 @@
 
 enum { LONGEST_INLINED_EXPRESSION = 60 };
 
+static const char *emit_full_load(Emitter *emitter, const Term *term, const char *pointer) {
+  const char *arguments = emitter_matrix_arguments(emitter, pointer, term->node, term->access);
+  if (!emitter->spec->geometry.most_blocks || !term_is_fetched(term))
+    return FORMAT("block.load(%s)", arguments);
+  int at = emitter->fetched_bytes;
+  emitter->fetched_bytes += dtypes[term->node->dtype].bytes;
+  text_print(&emitter->fetches, "block.fetch<%d>(%s);\n", at, arguments);
+  return FORMAT("block.fetched<%d>(%s)", at, arguments);
+}
+
 static const char *emit_load(Emitter *emitter, const Term *term) {
   Node *node = term->node;
   const char *pointer =
@@ -21,10 +31,8 @@ static const char *emit_load(Emitter *emitter, const Term *term) {
     return emitter_define(
         emitter, SPAN_COLUMN, node, "",
         FORMAT("block.load_per_column(%s%s)", pointer, emitter_offset_argument(emitter, term->access)));
-  const char *load = term->span == SPAN_ROW
-                         ? FORMAT("block.load_per_row(%s)", pointer)
-                         : FORMAT("block.load(%s)", emitter_matrix_arguments(emitter, pointer, node, term->access));
-
+  const char *load =
+      term->span == SPAN_ROW ? FORMAT("block.load_per_row(%s)", pointer) : emit_full_load(emitter, term, pointer);
   const char *name = emitter_claim(emitter, node, "");
   text_print(emitter_at_users_line(emitter, &emitter->loads), "auto %s = %s;\n", name, load);
   return FORMAT("%s[row]", name);

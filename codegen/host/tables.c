@@ -171,6 +171,8 @@ static void emit_launch(Text *out, const PlannedLaunch *launch) {
              launch->description);
   if (launch->kind == LAUNCH_KERNEL || launch->tiled)
     text_print(out, "   .kernel = %d, .blocks = %s,\n", launch->kernel, product_text(out, launch->blocks));
+  if (launch->most_blocks)
+    text_print(out, "   .most_blocks = %d,\n", launch->most_blocks);
   Text buffers = text_new(out->arena), sizes = text_new(out->arena);
   EACH (buffer, launch->buffers)
     text_join(&buffers, ", ", TEXT("%d", *buffer));

@@ -141,6 +141,7 @@ static PlannedLaunch describe_launch(const Planner *planner, PlannedLaunch launc
   Shape domain = {2, {body->domain.rows, body->domain.columns}};
   launch.name = written_names(planner, body, ", ", SIZE_MAX);
   launch.blocks = (Product){geometry->row_blocks, geometry->column_blocks};
+  launch.most_blocks = geometry->most_blocks;
   launch.description =
       arena_format(arena, "%s%s",
                    launch.tiled ? launch.description
@@ -172,8 +173,8 @@ void planner_add_kernel_launch(Planner *planner, const Step *step, PlannedLaunch
                      .counted = planner->counted,
                      .meant_infinities = planner->meant_infinities,
                      .instruments = planner->plan->instruments};
-  spec.geometry.backwards = !launch.tiled && !spec.geometry.persistent && !planner->previous_went_backwards &&
-                            follows_same_data(planner, body);
+  spec.geometry.backwards = !launch.tiled && !spec.geometry.persistent && !spec.geometry.most_blocks &&
+                            !planner->previous_went_backwards && follows_same_data(planner, body);
   launch = describe_launch(planner, launch, body, &spec.geometry);
   KernelText kernel = emit_kernel(planner->arena, &spec, "");
   launch.kernel = kernel_for(planner, spec, kernel.text, &launch);

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
   const char *name, *source;
-  int threads, shared_bytes; // Only a generated GEMM has shared memory of a size that the launch gives.
+  int threads, shared_bytes; // As in the runtime's Kernel.
   bool is_optional;          // It only runs where its main loop can, so other targets need not compile it.
   Position where;            // In the model, of the first step that launches it.
 } PlannedKernel;
@@ -28,6 +28,7 @@ typedef struct {
   const char *name, *description;
   int kernel; // An index into the plan's kernels.
   Product blocks;
+  int most_blocks;
   LIST(int) buffers; // The kernel's arguments: these, by their index in the plan, and then the sizes.
   LIST(Size) sizes;
   GemmPlan gemm;

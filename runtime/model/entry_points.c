@@ -113,11 +113,14 @@ static bool observer_allows(const Run *run, const Launch *step) {
   return run->call->before_launch(run->call->context, &launch);
 }
 
+static Grid grid_of(const Run *run, const Launch *step) {
+  int64_t blocks = product_evaluate(step->blocks, run->call->dimensions);
+  return (Grid){.blocks = (unsigned)(step->most_blocks && blocks > step->most_blocks ? step->most_blocks : blocks)};
+}
+
 static fp8c_status run_launch(const Run *run, const Launch *step) {
   switch (step->kind) {
-  case LAUNCH_KERNEL:
-    return run_planned_kernel(run, step, step->kernel,
-                              (Grid){.blocks = (unsigned)product_evaluate(step->blocks, run->call->dimensions)}, NULL);
+  case LAUNCH_KERNEL: return run_planned_kernel(run, step, step->kernel, grid_of(run, step), NULL);
   case LAUNCH_GEMM: return gemm_run(run, step);
   case LAUNCH_CLEAR_ACCUMULATORS:
     return run_clear(run, run->call->workspace, 0, (int64_t)run->layout.accumulator_bytes[step->entry]);

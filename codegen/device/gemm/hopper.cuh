@@ -8,11 +8,6 @@ namespace fp8c {
 
 using SharedAddress = unsigned;
 
-DEVICE unsigned char *dynamic_shared_memory() {
-  extern __shared__ __align__(1024) unsigned char dynamic_bytes[];
-  return dynamic_bytes;
-}
-
 DEVICE SharedAddress shared_address(int offset) { return __cvta_generic_to_shared(dynamic_shared_memory()) + offset; }
 
 template <class T> DEVICE T &in_shared_memory(int offset) { return *(T *)(dynamic_shared_memory() + offset); }
