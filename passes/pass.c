@@ -4,6 +4,7 @@
 
 #include "ir/base/embed.h"
 #include "ir/typecheck/verify.h"
+#include "passes/experts/sort_once.h"
 #include "passes/gemm/epilogue.h"
 #include "passes/rewrite/predicates.h"
 #include "passes/rewrite/rewrite.h"
@@ -66,6 +67,11 @@ static bool differentiate(Pipeline *pipeline, const Pass *pass) {
   return !pipeline->graph->trains || autodiff(pipeline->elaborator, pipeline->library, &pipeline->choices->gradients);
 }
 
+static bool keep_rows_sorted(Pipeline *pipeline, const Pass *pass) {
+  (void)pass;
+  return sort_once(pipeline->graph);
+}
+
 static bool absorb_adds(Pipeline *pipeline, const Pass *pass) {
   return absorb_epilogues(pipeline->graph, !(pipeline->fusions & GENERATE_GEMMS) || is_forced(pipeline, pass));
 }
@@ -111,6 +117,8 @@ const Pass passes[] = {
    "with --train, add the gradients to the graph"},
   {"user-rules",         apply_users_rules, REQUIRED, NULL,          0,
    "apply the model's own rules, and those of --rules; -fno-RULE switches one off"},
+  {"sort-once",          keep_rows_sorted, OPTIONAL, NULL,           0,
+   "keep rows in their experts' order from one linear to the next"},
   {"simplify",           apply_rules,   OPTIONAL, simplify_rules,    0,
    "exact algebra: clamps before saturating casts, double transposes, cast chains"},
   {"scaled-gemm",        apply_rules,   OPTIONAL, scaled_gemm_rules, 0,

@@ -29,7 +29,8 @@ typedef struct Backend {
   fp8c_status (*launch)(void *state, int kernel, Grid grid, void **arguments, void *stream);
   fp8c_status (*gemm)(void *state, const GemmCall *call, void *workspace, void *stream, bool *refused);
   GemmHardware (*gemm_hardware)(void *state);
-  // Describes FP8 `matrix` to the copy engine, which will take `box_rows` rows at a time. Only for the main loop.
+  // Describes the bytes of `matrix` to the copy engine, which will take `box_rows` rows at a time. Only for the main
+  // loop.
   fp8c_status (*map_matrix)(void *state, const GemmMatrix *matrix, int64_t rows, int64_t inner, int box_rows,
                             TensorMap *map);
 } Backend;

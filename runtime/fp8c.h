@@ -18,7 +18,7 @@ typedef enum {
   FP8C_FAILED        /* The driver or a library reported an error. */
 } fp8c_status;
 
-typedef enum { FP8C_F32, FP8C_F16, FP8C_BF16, FP8C_E4M3, FP8C_E5M2, FP8C_E4M3FNUZ, FP8C_E5M2FNUZ } fp8c_type;
+typedef enum { FP8C_F32, FP8C_F16, FP8C_BF16, FP8C_E4M3, FP8C_E5M2, FP8C_E4M3FNUZ, FP8C_E5M2FNUZ, FP8C_I32 } fp8c_type;
 typedef enum {
   FP8C_INPUT,
   FP8C_OUTPUT,

@@ -2,6 +2,10 @@
 #pragma once
 
 enum { SUPPORT_THREADS = 256, CLEARED_BY_THREAD = 16 }; // For the runtime's own kernels.
+enum { GROUP_ALIGNMENT = 128 };                         // In memory, each expert's rows start at a multiple of this.
+
+// Experts' GEMMs are one launch. Each expert has some of the result's rows, or some of the inner axis.
+typedef enum { UNGROUPED, GROUPED_ROWS, GROUPED_INNER } Grouping;
 
 typedef struct {
   void *data;

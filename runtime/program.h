@@ -4,12 +4,14 @@
 #include <stdbool.h>
 
 #include "fp8c.h"
+#include "gemm_call.h"
 
-// An extent, divided by `divisor` rounding up, then multiplied by `multiple`, then kept within `least` and `most`.
+// An extent, with room for `groups` of it to start on a multiple of GROUP_ALIGNMENT; divided by `divisor` rounding up;
+// then with `plus` added; then multiplied by `multiple`; then kept within `least` and `most`.
 // A field left at 0 has no effect.
 typedef struct {
   fp8c_extent extent;
-  int64_t divisor, multiple, least, most;
+  int64_t groups, divisor, plus, multiple, least, most;
 } Size;
 
 // a times b.
@@ -55,7 +57,18 @@ typedef struct {
   Size rows, columns, inner;
   int scales; // A ScaleFormatId.
   bool fast_accum;
+  bool stacks_b, stacks_scale_a, stacks_scale_b; // Its buffer has an equal part for each expert.
 } GemmPlan;
+
+// What experts' GEMMs have besides. The size that they share out is then the room that its buffers have.
+typedef struct {
+  Grouping grouping;
+  int order; // The route's buffer.
+  int experts;
+  Size slots;
+  bool visits_all; // Even an expert with no rows has something to store.
+  bool has_main_loop;
+} GroupPlan;
 
 // What a generated GEMM has besides its first product and its kernel.
 typedef struct {
@@ -66,6 +79,7 @@ typedef struct {
   Size whole_columns; // Of the first GEMM, even if the launch makes only some of them.
   int panels;         // The buffer through which cuBLASLt can feed the epilogue. NO_BUFFER if there is no epilogue.
   bool is_guarded;    // It leaves at once, except on a first step.
+  GroupPlan groups;
 } TiledPlan;
 
 typedef enum {
@@ -81,7 +95,8 @@ typedef struct {
   const char *name;
   int kernel;
   Product blocks;
-  int most_blocks; // 0 for no limit.
+  int most_blocks;  // 0 for no limit.
+  Size sorted_rows; // For a sort, the room that its rows take, which kernels count in 32 bits.
   int buffer_count, size_count;
   const int *buffers; // A kernel's arguments: these addresses, then these sizes.
   const Size *sizes;

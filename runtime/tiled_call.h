@@ -7,13 +7,30 @@
 enum {
   MAX_PRODUCTS = 2,  // GEMMs that share their first operand can be one kernel.
   TILE_HEIGHT = 128, // Rows of the result in one tile.
-  TILE_DEPTH = 128,  // How much of the inner axis one step of the main loop takes.
+  TILE_DEPTH = 128,  // How many bytes of the inner axis one step of the main loop takes.
+  FEW_ROWS = 16,
 };
 
 // The driver's CUtensorMap, which describes a matrix to the copy engine (TMA).
 typedef struct {
   unsigned long long opaque[16];
 } __attribute__((aligned(64))) TensorMap;
+
+// An operand of experts' GEMMs. An expert's part of it is so many rows, and scales, past that of the one before.
+// That is 0 where they share it, and where it has their rows, since the route then says where a part starts.
+typedef struct {
+  GemmMatrix matrix;
+  long long rows_apart, scales_apart;
+} GroupedOperand;
+
+typedef struct {
+  TensorMap few_rows; // Of a, for a tile that has no more than FEW_ROWS.
+  GroupedOperand a, b[MAX_PRODUCTS];
+  const void *order; // See device/experts.cuh.
+  long long slots, inner;
+  int experts;
+  int least_tiles; // Down an expert's rows: 1 if even one with none has something to store, and else 0.
+} Groups;
 
 typedef struct {
   TensorMap a, b[MAX_PRODUCTS];
@@ -38,4 +55,6 @@ typedef struct {
   int has_panels;
   const void *panels[MAX_PRODUCTS];
   long long panel_pitch;
+
+  Groups groups;
 } TiledCall;

@@ -18,10 +18,14 @@ constexpr int FOLD_BYTES = 2 * WARP * sizeof(float); // Shared memory starts wit
 
 DEVICE Index padded(Index size) { return (size + PADDING - 1) / PADDING * PADDING; }
 // Where element `index` of a dense matrix lies once its rows are padded.
-DEVICE Index padded_index(Index index, Index columns) { return index / columns * padded(columns) + index % columns; }
+DEVICE Index padded_index(Index index, Index columns, Index pitch) { return index / columns * pitch + index % columns; }
 
 // A pass that walks BACKWARDS starts on what the pass before it left in L2.
 enum Direction { FORWARDS, BACKWARDS };
+
+struct Place {
+  unsigned row_block, column_block;
+};
 
 template <class V, int COUNT> struct PerRow {
   V rows[COUNT];
@@ -39,7 +43,7 @@ struct Block : Team {
   static constexpr bool IS_RAGGED = Ragged;
   static_assert(THREADS % WARP == 0 && WIDTH % PADDING == 0);
 
-  const Index rows, columns;
+  Index rows, columns;
   int x = DOWN == 1 ? Team::rank() : unsigned(Team::rank()) % ACROSS;
   int y = DOWN == 1 ? 0 : unsigned(Team::rank()) / ACROSS;
   unsigned row_block = 0, column_block = 0;
@@ -47,6 +51,13 @@ struct Block : Team {
   int folds_done = 0;
 
   DEVICE Block(Index rows, Index columns) : rows(rows), columns(columns) {}
+  DEVICE Block(Index rows, Index columns, Place place) : Block(rows, columns) { move_to(place); }
+
+  DEVICE void move_to(Place place) {
+    row_block = place.row_block, column_block = place.column_block;
+    top = Index(row_block) * HEIGHT;
+    this->team_number = row_block * column_blocks() + column_block;
+  }
 
   static DEVICE unsigned place(Direction direction) {
     return direction == FORWARDS ? block_index() : block_count() - 1 - block_index();
@@ -121,6 +132,32 @@ struct Block : Team {
     return values;
   }
 
+  template <class RowMap> DEVICE auto rows_picked_by(RowMap row_of) const {
+    PerRow<Index, ROWS> picked;
+    UNROLL
+    for (int row = 0; row < ROWS; row++)
+      picked.rows[row] = has_row(row) ? Index(row_of(row_at(row))) : -1;
+    return picked;
+  }
+
+  // These two take each of the domain's rows from the row of memory that `picked` has for it. Row -1 is all zeros.
+  template <class T>
+  DEVICE auto load(const PerRow<Index, ROWS> &picked, const T *data, Index pitch, Index offset = 0) const {
+    PerRow<Vec<T, LANES>, ROWS> tile;
+    UNROLL
+    for (int row = 0; row < ROWS; row++)
+      tile.rows[row] = load_line(data, picked[row] * pitch + offset, (pitch | offset) % CHUNK == 0, picked[row] >= 0);
+    return tile;
+  }
+
+  template <class T> DEVICE auto load_per_row(const PerRow<Index, ROWS> &picked, const T *data) const {
+    PerRow<Vec<T, 1>, ROWS> values;
+    UNROLL
+    for (int row = 0; row < ROWS; row++)
+      values.rows[row].put(0, picked[row] >= 0 ? data[picked[row]].bits : 0);
+    return values;
+  }
+
   template <class T> DEVICE auto load_per_column(const T *data, Index offset = 0) const {
     return load_line(data, offset, offset % CHUNK == 0, true);
   }
@@ -145,12 +182,18 @@ struct Block : Team {
   }
 
   template <class T, class V> DEVICE void store_padded(int row, const V &values, T *data) const {
+    store_padded(row, values, data, padded(columns), padded(columns));
+  }
+
+  // With zeros from the domain's last column up to `end`.
+  template <class T, class V>
+  DEVICE void store_padded(int row, const V &values, T *data, Index pitch, Index end) const {
     Vec<T, LANES> all = packed<T, LANES>(values), inside;
     UNROLL
     for (int i = 0; i < LANES; i++)
       inside.put(i, has_lane(i) ? all.code(i) : 0);
     if (has_row(row))
-      store_line(data, row_at(row) * padded(columns), true, padded(columns), inside);
+      store_line(data, row_at(row) * pitch, true, end, inside);
   }
 
   template <class T, class V> DEVICE void store_per_row(int row, const V &value, T *data) const {
@@ -173,6 +216,7 @@ struct Block : Team {
 // In a kernel with a limited grid, each block takes many places in turn: `advance` moves it to the next.
 
 template <int THREADS, int CHUNKS, bool Ragged = false> struct Flat : Block<THREADS, 1, 1, CHUNKS, 0, Ragged> {
+  DEVICE Flat(Index elements, Place place) : Flat::Block(1, elements, place) {}
   DEVICE Flat(Index elements, Direction direction = FORWARDS) : Flat::Block(1, elements) {
     this->column_block = this->place(direction);
   }
@@ -182,6 +226,7 @@ template <int THREADS, int CHUNKS, bool Ragged = false> struct Flat : Block<THRE
 
 template <int ACROSS, int DOWN, int CHUNKS, int STAGING_BYTES = 0, bool Ragged = false>
 struct Rows : Block<ACROSS, DOWN, 1, CHUNKS, STAGING_BYTES, Ragged> {
+  DEVICE Rows(Index rows, Index columns, Place place) : Rows::Block(rows, columns, place) {}
   DEVICE Rows(Index rows, Index columns, Direction direction = FORWARDS) : Rows::Block(rows, columns) {
     this->row_block = this->place(direction);
     this->top = Index(this->row_block) * DOWN;
@@ -192,6 +237,7 @@ struct Rows : Block<ACROSS, DOWN, 1, CHUNKS, STAGING_BYTES, Ragged> {
 
 template <int ACROSS, int DOWN, int ROWS, int STAGING_BYTES = 0, bool Ragged = false>
 struct Tiles : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, Ragged> {
+  DEVICE Tiles(Index rows, Index columns, Place place) : Tiles::Block(rows, columns, place) {}
   DEVICE Tiles(Index rows, Index columns, Direction direction = FORWARDS) : Tiles::Block(rows, columns) {
     this->row_block = this->place(direction) / this->column_blocks();
     this->column_block = this->place(direction) % this->column_blocks();

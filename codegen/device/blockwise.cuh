@@ -101,9 +101,9 @@ template <class B, class Rows> DEVICE Vec<f32, CHUNK> amax_down_columns(B &block
 // domain's rows.
 constexpr bool TRANSPOSED = true;
 
-// For [1, 128]: one line for each block along K, with a scale for each of the matrix's rows. Padding gets zeros.
+// For [1, 128]: one line for each block along K, with room for a scale for `rows` of the matrix. Padding gets zeros.
 template <bool IsTransposed = false, class B, class V>
-DEVICE void store_1x128_scales(const B &block, int row, const V &scales, f32 *data, Index width, Index offset = 0) {
+DEVICE void store_1x128_scales(const B &block, int row, const V &scales, f32 *data, Index rows, Index offset = 0) {
   static_assert(LAYOUT_1X128.order == BY_DEPTH && LAYOUT_1X128.padding == PADDING);
   if constexpr (IsTransposed) {
     Vec<f32, CHUNK> inside;
@@ -111,11 +111,11 @@ DEVICE void store_1x128_scales(const B &block, int row, const V &scales, f32 *da
     for (int i = 0; i < CHUNK; i++)
       inside.words[i] = block.has_lane(i) ? as_bits(lane(scales, i)) : 0;
     if (row == 0 && block.y == 0 && block.has_row(0))
-      block.store_line(data, block.row_block * padded(width) + offset, true, padded(block.columns), inside);
+      block.store_line(data, block.row_block * padded(rows) + offset, true, padded(block.columns), inside);
   } else {
     UNROLL
     for (int chunk = 0; chunk < B::CHUNKS; chunk++) {
-      f32 *line = data + (offset + block.column_at(chunk)) / BLOCK * padded(block.rows);
+      f32 *line = data + (offset + block.column_at(chunk)) / BLOCK * padded(rows);
       int place = block.x % THREADS_PER_SCALE;
       bool inside = block.column_at(chunk) - place * CHUNK < block.columns;
       if (inside && place == 0 && block.has_row(row))
@@ -126,13 +126,14 @@ DEVICE void store_1x128_scales(const B &block, int row, const V &scales, f32 *da
   }
 }
 
-// For [128, 128]: the blocks in their own order, with each row of them padded to four.
+// For [128, 128]: the blocks in their own order, with room in each row of them for `depth` elements, padded to four
+// blocks.
 template <bool IsTransposed = false, class B, class V>
-DEVICE void store_128x128_scale(const B &block, int row, const V &scales, f32 *data, Index width, Index offset = 0) {
+DEVICE void store_128x128_scale(const B &block, int row, const V &scales, f32 *data, Index depth, Index offset = 0) {
   static_assert(LAYOUT_128X128.order == BY_ROWS);
   constexpr int GROUP = LAYOUT_128X128.padding;
   Index down = block.row_block, across = (offset + block.left()) / BLOCK;
-  Index pitch = ((IsTransposed ? block.rows : width) + GROUP * BLOCK - 1) / (GROUP * BLOCK) * GROUP;
+  Index pitch = (depth + GROUP * BLOCK - 1) / (GROUP * BLOCK) * GROUP;
   if (row == 0 && block.rank() == 0 && block.has_row(0) && block.has_lane(0))
     data[IsTransposed ? across * pitch + down : down * pitch + across].bits = as_bits(lane(scales, 0));
 }

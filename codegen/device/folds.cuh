@@ -171,12 +171,12 @@ template <class Fold, class B> DEVICE auto total(B &block) { return Total<Fold, 
 template <class Fold, class B> DEVICE auto row_totals(B &block) { return RowTotals<Fold, B>{block}; }
 template <class Fold, class B> DEVICE auto column_totals(B &block) { return ColumnTotals<Fold, B>(block); }
 
-// The second kernel: partials[parts][count] to result[count], with ACROSS results a block.
+// The second kernel: partials[parts][count] to result[count], with ACROSS results a block. This is block `number`.
 template <class Fold, int ACROSS, int THREADS, class T>
-DEVICE void fold_partials(T *result, const f32 *partials, Index count, Index parts) {
+DEVICE void fold_partials(T *result, const f32 *partials, Index count, Index parts, unsigned number = block_index()) {
   await_earlier_kernels();
   float *staged = (float *)shared_memory<THREADS * sizeof(float)>();
-  Index index = Index(block_index()) * ACROSS + thread_index() % ACROSS;
+  Index index = Index(number) * ACROSS + thread_index() % ACROSS;
   float value = Fold::identity();
   for (Index part = thread_index() / ACROSS; part < parts && index < count; part += THREADS / ACROSS)
     value = Fold::combine(value, as_float(partials[part * count + index].bits));

@@ -82,6 +82,12 @@ template <class T> DEVICE float decode(T, unsigned code) {
 }
 DEVICE float decode(f32, unsigned code) { return as_float(code); }
 DEVICE float decode(bf16, unsigned code) { return as_float(code << 16); }
+DEVICE float decode(i32, unsigned code) { return float(int(code)); }
+
+// Towards zero, and no further than the type's ends. NaN gives 0.
+DEVICE int truncated(float value) {
+  return value >= 0x1p31F ? 0x7fffffff : value > -0x1p31F ? int(value) : value == value ? -0x7fffffff - 1 : 0;
+}
 
 // Two codes side by side, the first in the low bits. FP8 saturates. gpu.cuh overloads this with the hardware's casts.
 template <class T> DEVICE unsigned encode_pair(T, float low, float high) {

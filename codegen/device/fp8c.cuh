@@ -5,5 +5,6 @@
 #include "lookahead.cuh"
 #include "probes.cuh"
 #include "shortcuts.cuh"
+#include "sort.cuh"
 #include "support.cuh"
 #include "transpose.cuh"

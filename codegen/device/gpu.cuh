@@ -27,8 +27,12 @@ DEVICE void sync_warp() { __syncwarp(); }
 DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
 DEVICE unsigned warp_max(unsigned value) { return __reduce_max_sync(~0U, value); }
 DEVICE unsigned warp_sum(unsigned value) { return __reduce_add_sync(~0U, value); }
+DEVICE unsigned warp_ballot(bool value) { return __ballot_sync(~0U, value); }
+DEVICE int count_bits(unsigned bits) { return __popc(bits); }
 template <class T> DEVICE T atomic_max(T *target, T value) { return atomicMax(target, value); }
 DEVICE void atomic_add(unsigned long long *target, unsigned long long value) { atomicAdd(target, value); }
+// The optimiser then derives nothing from how the value came about.
+DEVICE void make_opaque(unsigned &value) { asm volatile("" : "+r"(value)); }
 DEVICE void fence() { __threadfence(); }
 DEVICE unsigned permute(unsigned a, unsigned b, unsigned selector) { return __byte_perm(a, b, selector); }
 

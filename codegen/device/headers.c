@@ -16,10 +16,14 @@ EMBED(probes_cuh, "codegen/device/probes.cuh");
 EMBED(support_cuh, "codegen/device/support.cuh");
 EMBED(shortcuts_cuh, "codegen/device/shortcuts.cuh");
 EMBED(lookahead_cuh, "codegen/device/lookahead.cuh");
+EMBED(experts_cuh, "codegen/device/experts.cuh");
+EMBED(sort_cuh, "codegen/device/sort.cuh");
 EMBED(team_cuh, "codegen/device/team.cuh");
 EMBED(gemm_cuh, "codegen/device/gemm/gemm.cuh");
 EMBED(gemm_shape_cuh, "codegen/device/gemm/gemm_shape.cuh");
 EMBED(tile_order_cuh, "codegen/device/gemm/tile_order.cuh");
+EMBED(grouped_order_cuh, "codegen/device/gemm/grouped_order.cuh");
+EMBED(plain_products_cuh, "codegen/device/gemm/plain_products.cuh");
 EMBED(hopper_cuh, "codegen/device/gemm/hopper.cuh");
 EMBED(pipeline_cuh, "codegen/device/gemm/pipeline.cuh");
 EMBED(feeder_cuh, "codegen/device/gemm/feeder.cuh");
@@ -50,10 +54,14 @@ const Header device_headers[] = {
     {"probes.cuh", probes_cuh},
     {"shortcuts.cuh", shortcuts_cuh},
     {"lookahead.cuh", lookahead_cuh},
+    {"experts.cuh", experts_cuh},
+    {"sort.cuh", sort_cuh},
     {"team.cuh", team_cuh},
     {"gemm.cuh", gemm_cuh},
     {"gemm_shape.cuh", gemm_shape_cuh},
     {"tile_order.cuh", tile_order_cuh},
+    {"grouped_order.cuh", grouped_order_cuh},
+    {"plain_products.cuh", plain_products_cuh},
     {"hopper.cuh", hopper_cuh},
     {"pipeline.cuh", pipeline_cuh},
     {"feeder.cuh", feeder_cuh},

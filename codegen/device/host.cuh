@@ -47,6 +47,9 @@ inline unsigned warp_sum(unsigned value) {
   return sum;
 }
 
+inline unsigned warp_ballot(bool value) { return warp_sum(unsigned(value) << thread_index() % 32); }
+inline int count_bits(unsigned bits) { return __builtin_popcount(bits); }
+
 inline void atomic_add(unsigned long long *target, unsigned long long value) { *target += value; }
 
 template <class T> T atomic_max(T *target, T value) {
@@ -55,6 +58,7 @@ template <class T> T atomic_max(T *target, T value) {
   return old;
 }
 
+inline void make_opaque(unsigned &) {}
 inline void fence() {}
 inline void await_earlier_kernels() {}
 

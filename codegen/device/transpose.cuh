@@ -45,8 +45,10 @@ template <class T, class B> struct Transposed {
     return block.staging() + line * LINE_BYTES + (byte ^ line / CHUNK % UNITS * UNIT);
   }
 
-  // The result's rows have `pitch` elements, of which those past the domain's rows become zero.
-  DEVICE void finish(T *data, Index pitch, Index first_line = 0) {
+  DEVICE void finish(T *data, Index pitch, Index first_line = 0) { finish_padded(data, pitch, pitch, first_line); }
+
+  // The result's rows are `pitch` apart. They get zeros from the domain's last row up to `end`.
+  DEVICE void finish_padded(T *data, Index pitch, Index end, Index first_line = 0) {
     block.sync();
     UNROLL
     for (int i = 0; i < CHUNK; i++)
@@ -57,14 +59,14 @@ template <class T, class B> struct Transposed {
       unsigned unit = step * B::THREADS + block.rank(), line = unit / UNITS;
       const unsigned char *source = staged(line, unit % UNITS * UNIT);
       Index first = block.top + unit % UNITS * PER_UNIT, at = (first_line + block.left() + line) * pitch + first;
-      if (block.left() + line >= block.columns || first >= pitch)
+      if (block.left() + line >= block.columns || first >= end)
         continue;
       if (pitch % PER_UNIT == 0) {
         unsigned words[UNIT / 4];
         load_words<UNIT / 4>(source, words);
         store_global_words<UNIT / 4, B::STORES>(data + at, words);
       } else {
-        copy_unaligned(data + at, (const T *)source, pitch - first < PER_UNIT ? int(pitch - first) : PER_UNIT);
+        copy_unaligned(data + at, (const T *)source, end - first < PER_UNIT ? int(end - first) : PER_UNIT);
       }
     }
   }

@@ -88,7 +88,9 @@ template <class T, bool SATURATE = true, class V> DEVICE auto to(const V &values
   Vec<T, N> result;
   UNROLL
   for (int i = 0; i < N; i++) {
-    if constexpr (sizeof(T) == 4)
+    if constexpr (same_type<T, i32>)
+      result.put(i, truncated(lane(values, i)));
+    else if constexpr (sizeof(T) == 4)
       result.put(i, as_bits(lane(values, i)));
     else if constexpr (same_type<T, boolean>)
       result.put(i, lane(values, i) != 0);

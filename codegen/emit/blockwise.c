@@ -1,6 +1,6 @@
 #include "codegen/emit/blockwise.h"
 
-#include <inttypes.h>
+#include "codegen/emit/addresses.h"
 
 const char *emit_block_amax(const Emitter *emitter, const Term *term) {
   const char *operand = emitter->values[term->operands[0]->index];
@@ -11,9 +11,12 @@ const char *emit_block_amax(const Emitter *emitter, const Term *term) {
 }
 
 void emit_block_scales_write(Emitter *emitter, const Write *write, const char *value) {
+  const Shape *shape = &write->node->shape;
+  bool by_depth = gemm_scale_layout(write->node)->order == BY_DEPTH;
   text_print(&emitter->loop, "%s%s(block, row, %s, %s, %s%s);\n",
-             write->node->attributes.block[0] == 1 ? "store_1x128_scales" : "store_128x128_scale",
+             by_depth ? "store_1x128_scales" : "store_128x128_scale",
              block_scales_are_transposed(write->node) ? "<TRANSPOSED>" : "", value,
-             emitter_parameter(emitter, write->node, BUFFER_VALUE, true), emitter_dim(emitter, write->access.width),
-             write->access.offset ? FORMAT(", %" PRId64, write->access.offset) : "");
+             address_of(emitter, stored_by(write, BUFFER_VALUE)),
+             address_room(emitter, by_depth ? shape_rows(shape) : shape_columns(shape)),
+             address_offset_argument(emitter, write->access));
 }

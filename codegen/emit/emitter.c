@@ -1,8 +1,39 @@
 #include "codegen/emit/emitter.h"
 
 #include <ctype.h>
-#include <inttypes.h>
+
 #include <string.h>
+
+Emitter emitter_new(Arena *arena, const KernelSpec *spec) {
+  Emitter emitter = {.arena = arena, .spec = spec, .identifiers = identifiers_new(arena, &spec->graph->open)};
+  Text *sections[] = {&emitter.guard, &emitter.prologue, &emitter.fetches, &emitter.loads,        &emitter.before,
+                      &emitter.loop,  &emitter.after,    &emitter.finale,  &emitter.after_barrier};
+  for (int i = 0; i < COUNT_OF(sections); i++)
+    *sections[i] = text_new(arena);
+  return emitter;
+}
+
+KernelText emitter_finish(const Emitter *emitter, const char *launch_bounds, const char *name, const char *statements) {
+  KernelText kernel = {.probes = emitter->result.probes};
+  Text parameters = text_new(emitter->arena);
+  if (emitter->takes_gemm)
+    text_print(&parameters, "IN_PLACE TiledCall gemm");
+  for (int written = 0; written < 2; written++)
+    EACH (parameter, emitter->result.parameters)
+      if (parameter->written == written) {
+        PUSH(emitter->arena, kernel.parameters, *parameter);
+        text_join(&parameters, ", ",
+                  FORMAT("%s%s *%s", written ? "" : "const ",
+                         emit_type_name(parameter->kind == BUFFER_VALUE ? parameter->node->dtype : DTYPE_F32),
+                         parameter->name));
+      }
+  if (kernel.probes.count)
+    text_join(&parameters, ", ", "Reading *readings");
+  for (int i = 0; i < emitter->identifiers.open.count; i++)
+    text_join(&parameters, ", ", FORMAT("Index %s", emitter->identifiers.open.names[i]));
+  kernel.text = FORMAT("KERNEL(%s) %s(%s) {\n%s}\n", launch_bounds, name, parameters.data, statements);
+  return kernel;
+}
 
 const char *emit_type_name(DType dtype) { return dtypes[dtype].kernel_name; }
 
@@ -11,7 +42,19 @@ const char *emit_fold_name(const Node *fold) {
 }
 
 const char *emitter_dim(const Emitter *emitter, Dim dim) {
+  static const Routing as_printed = {.name = "expert.rows"};
+  dim.routing = dim.routing ? &as_printed : NULL;
   return dim_text(emitter->arena, dim, &emitter->identifiers.open);
+}
+
+const char *emitter_factor(const Emitter *emitter, Dim dim) {
+  const char *text = emitter_dim(emitter, dim);
+  return strchr(text, '*') ? FORMAT("(%s)", text) : text;
+}
+
+// Experts' scalars differ from tile to tile.
+bool emitter_has_prologue(const Emitter *emitter) {
+  return emitter->spec->body->products.count && !emitter->spec->body->experts;
 }
 
 const char *emitter_user_name(const Emitter *emitter, const Node *node) {
@@ -51,36 +94,20 @@ Text *emitter_at_users_line(const Emitter *emitter, Text *section) {
 }
 
 Text *emitter_section(Emitter *emitter, Span span) {
-  bool is_once = span == SPAN_SCALAR && emitter->spec->body->products.count;
+  bool is_once = span == SPAN_SCALAR && emitter_has_prologue(emitter);
   return emitter_at_users_line(emitter, span & SPAN_ROW ? &emitter->loop
                                         : is_once       ? &emitter->prologue
                                                         : &emitter->before);
 }
 
 Text *emitter_last_section(Emitter *emitter) {
-  return emitter->spec->body->products.count ? &emitter->finale : &emitter->after;
+  return emitter_has_prologue(emitter) ? &emitter->finale : &emitter->after;
 }
 
 const char *emitter_define(Emitter *emitter, Span span, const Node *node, const char *suffix, const char *expression) {
   const char *name = emitter_claim(emitter, node, suffix);
   text_print(emitter_section(emitter, span), "auto %s = %s;\n", name, expression);
   return name;
-}
-
-const char *emitter_offset_argument(const Emitter *emitter, Access access) {
-  return access.offset ? FORMAT(", %" PRId64, access.offset) : "";
-}
-
-const char *emitter_pitch(const Emitter *emitter, const Node *node, Dim width) {
-  return FORMAT(emitter->spec->pad_columns[node->id] ? "padded(%s)" : "%s", emitter_dim(emitter, width));
-}
-
-// The arguments that locate a full-size access.
-const char *emitter_matrix_arguments(const Emitter *emitter, const char *pointer, const Node *node, Access access) {
-  if (emitter->spec->body->layout == LAYOUT_FLAT)
-    return pointer;
-  return FORMAT("%s, %s%s", pointer, emitter_pitch(emitter, node, access.width),
-                emitter_offset_argument(emitter, access));
 }
 
 void emit_indented(Text *out, int depth, const char *lines) {

@@ -64,6 +64,8 @@ typedef struct {
   Text after;  // The ends of reductions and transposes.
   Text finale; // The ends of those that last for the whole kernel.
   Text after_barrier;
+  bool takes_gemm;   // Its first parameter is a TiledCall.
+  Table picked_rows; // From a row map's text to the variable that has its rows.
   int fetched_bytes; // For each element, so far.
   int counters;      // How many casts --stats counts so far.
   Position where;    // Of the term that is being printed.
@@ -75,6 +77,10 @@ typedef struct {
 
 // For functions that have an `emitter`.
 #define FORMAT(...) arena_format(emitter->arena, __VA_ARGS__)
+
+Emitter emitter_new(Arena *arena, const KernelSpec *spec);
+// The whole kernel: these statements, under a signature with the parameters that they have asked for.
+KernelText emitter_finish(const Emitter *emitter, const char *launch_bounds, const char *name, const char *statements);
 
 // The type of an element in CUDA, and the struct that describes a reduction there.
 const char *emit_type_name(DType dtype);
@@ -88,6 +94,8 @@ const char *emitter_claim(Emitter *emitter, const Node *node, const char *suffix
 // The name of the kernel's parameter for this buffer, which is added on first use.
 const char *emitter_parameter(Emitter *emitter, Node *node, BufferKind kind, bool written);
 
+// Whether its scalars are worked out once, before a loop over tiles.
+bool emitter_has_prologue(const Emitter *emitter);
 // Where the next statement goes: inside the loop over rows if a value of this span varies with the row.
 Text *emitter_section(Emitter *emitter, Span span);
 // Where something that lasts for the whole kernel is finished. It is defined with the span of a scalar.
@@ -97,8 +105,6 @@ Text *emitter_at_users_line(const Emitter *emitter, Text *section);
 // Prints `auto NAME = expression;` and returns the name.
 const char *emitter_define(Emitter *emitter, Span span, const Node *node, const char *suffix, const char *expression);
 
-// Pieces of a call's arguments.
 const char *emitter_dim(const Emitter *emitter, Dim dim);
-const char *emitter_pitch(const Emitter *emitter, const Node *node, Dim width);
-const char *emitter_offset_argument(const Emitter *emitter, Access access);
-const char *emitter_matrix_arguments(const Emitter *emitter, const char *pointer, const Node *node, Access access);
+// In brackets if it is a product.
+const char *emitter_factor(const Emitter *emitter, Dim dim);

@@ -16,15 +16,6 @@ enum {
   FOLD_BYTES = 2 * WARP * (int)sizeof(float), // As in device/block.cuh.
 };
 
-Size size_of_dim(Dim dim) { return (Size){.extent = {dim.factor, dim.powers}}; }
-
-Size blocks_for(Dim extent, int per_block) {
-  Size size = size_of_dim(extent);
-  size.divisor = per_block;
-  size.least = 1;
-  return size;
-}
-
 static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 static int power_of_two_from(int64_t least, int64_t most) {
@@ -95,8 +86,9 @@ static Geometry tiles_geometry(const Body *body) {
     geometry.across = power_of_two_from(divide_up(columns.factor, CHUNK), geometry.across);
   bool square = body_needs_square_tiles(body);
 
-  if (preferred_chunks(body) == 1 && !transposed_bytes && !square)
-    geometry.rows = 1;
+  bool joins_many_rows = body_count_terms(body, TERM_SHORT_FOLD, SPAN_FULL) && bytes_loaded_per_element(body) > 12;
+  if ((preferred_chunks(body) == 1 || joins_many_rows) && !transposed_bytes && !square)
+    geometry.rows = body->guard && body->experts ? 8 : 1; // The fewer blocks, the sooner they have all left.
   geometry.down = square ? BLOCK_SIZE / geometry.rows : BLOCK_THREADS / geometry.across;
   geometry.staging_bytes = geometry.across * geometry.down * geometry.rows * CHUNK * transposed_bytes;
   geometry.row_blocks = blocks_for(body->domain.rows, geometry.down * geometry.rows);
@@ -122,6 +114,8 @@ static Geometry patch_geometry(const Body *body) {
 static void set_tiling(Geometry *geometry, const Gemm *gemm, Tiling tiling) {
   geometry->tiling = tiling;
   geometry->stages = tiling_stages(gemm, tiling, FOLD_BYTES + geometry->staging_bytes, &geometry->shared_bytes);
+  if (!tiling_has_main_loop(gemm))
+    geometry->shared_bytes = 0;
 }
 
 static void limit_grid(const Body *body, Geometry *geometry) {
@@ -136,7 +130,8 @@ static void limit_grid(const Body *body, Geometry *geometry) {
 }
 
 bool term_is_fetched(const Term *term) {
-  return term->kind == TERM_LOAD && term->span == SPAN_FULL && dtype_is_wide(term->node->dtype);
+  return term->kind == TERM_LOAD && term->span == SPAN_FULL && dtype_is_wide(term->node->dtype) &&
+         !term_picks_rows(term);
 }
 
 // Square tiles of several inputs take all of a multiprocessor's registers.
@@ -151,7 +146,7 @@ static void consider_looking_ahead(const Body *body, Geometry *geometry) {
   bool folds = false;
   EACH (write, body->writes)
     folds |= write->kind == WRITE_FOLDED;
-  if (inputs > 1 && bytes <= MOST_BYTES && !folds && !geometry->ragged) {
+  if (inputs > 1 && bytes <= MOST_BYTES && !folds && !geometry->ragged && !body->experts) {
     geometry->most_blocks = MULTIPROCESSORS;
     geometry->shared_bytes = bytes * BLOCK_SIZE * BLOCK_SIZE;
   }
@@ -172,7 +167,20 @@ static bool is_ragged(const Body *body) {
   return ragged;
 }
 
+static void cover_experts(const Body *body, Geometry *geometry) {
+  Cover cover = geometry->cover =
+      cover_of_body(body, geometry->down * geometry->rows, geometry->across * geometry->chunks * CHUNK);
+  *(cover.axis == SPAN_ROW ? &geometry->row_blocks : &geometry->column_blocks) = cover_strips(&cover);
+}
+
+static Geometry sort_geometry(const Body *body) {
+  return (Geometry){LARGEST_BLOCK_THREADS, .down = 1, .row_blocks = size_of_dim(dim_fixed(body->experts + 1)),
+                    .column_blocks = size_of_dim(dim_fixed(1))};
+}
+
 Geometry geometry_choose(const Body *body) {
+  if (body_is_route(body))
+    return sort_geometry(body);
   Geometry geometry = body->products.count          ? patch_geometry(body)
                       : body->layout == LAYOUT_FLAT ? flat_geometry(body)
                       : body->layout == LAYOUT_ROWS ? rows_geometry(body)
@@ -180,7 +188,9 @@ Geometry geometry_choose(const Body *body) {
   geometry.ragged = is_ragged(body);
 
   bool folds_columns = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
-  if ((body->guard && !body->products.count) || (folds_columns && body->layout == LAYOUT_ROWS))
+  if (body->experts)
+    cover_experts(body, &geometry);
+  else if ((body->guard && !body->products.count) || (folds_columns && body->layout == LAYOUT_ROWS))
     limit_grid(body, &geometry);
   if (folds_columns || body_needs_square_tiles(body))
     geometry.staging_bytes = MAX(geometry.staging_bytes, geometry.across * geometry.down * CHUNK * (int)sizeof(float));

@@ -1,9 +1,11 @@
 // Thread counts and tile sizes: the template arguments of device/block.cuh, and the grid that goes with them.
 #pragma once
 
+#include "codegen/emit/cover.h"
 #include "passes/gemm/tiling.h"
 #include "passes/kernel/body.h"
-#include "runtime/program.h"
+
+enum { PARTIALS_THREADS = 256 }; // Of the kernel that folds partial results.
 
 typedef struct {
   int across, down;  // A block's threads form a grid of this size.
@@ -17,6 +19,7 @@ typedef struct {
   int most_blocks;
   int shared_bytes; // What the launch gives each block on Hopper.
   Size row_blocks, column_blocks;
+  Cover cover; // For a kernel that works on each expert. The grid above is then that of all.
   // For a generated GEMM. The fields above then describe the patch that one warp of its epilogue takes.
   Tiling tiling;
   int stages;
@@ -28,6 +31,3 @@ Geometry geometry_with_narrow_tiles(const Body *body);
 // Whether a kernel that looks ahead does so for this term.
 bool term_is_fetched(const Term *term);
 int geometry_threads(const Geometry *geometry);
-Size size_of_dim(Dim dim);
-// How many blocks cover the extent: at least one, even for no elements.
-Size blocks_for(Dim extent, int per_block);

@@ -22,6 +22,9 @@ static const char reserved[] =
     // What generated kernels and headers use.
     " amax_along_row amax_down_columns amax_of_tile kept store_1x128_scales store_128x128_scale prepared prepared_bytes"
     " Epilogue GemmShape Shape TiledCall gemm products bf16_product pow2_inverse pow2_quotient"
+    " Expert Order PlainEpilogue Seat Strips blocks_over divide_up expert fold_partials order read_order row_of_slot "
+    "seat"
+    " seat_among_equals sort_by_ends sort_by_ids"
     " TilesAhead fetch_next Reading cast_counter readings watch"
     " Flat Index Partials PublishedMax Rows RunningMax Tiles Vec as_bits block boolean c call column_totals dimensions"
     " fold_row fp8c i j j0 j1 j2 j3 j4 j5 lane model padded padded_index r row row_totals saved saved_bytes sync_block "

@@ -1,16 +1,12 @@
 #include "codegen/emit/indexed.h"
 
 #include <inttypes.h>
-#include <string.h>
+
+#include "codegen/emit/addresses.h"
 
 typedef struct {
   const char *along[MAX_RANK]; // NULL for 0.
 } Coordinates;
-
-static const char *factor_text(const Emitter *emitter, Dim dim) {
-  const char *text = emitter_dim(emitter, dim);
-  return strchr(text, '*') ? FORMAT("(%s)", text) : text;
-}
 
 static Coordinates coordinates_in(const Emitter *emitter, const Shape *shape) {
   Coordinates coordinates = {0};
@@ -18,32 +14,38 @@ static Coordinates coordinates_in(const Emitter *emitter, const Shape *shape) {
     if (dim_is(shape->dims[axis], 1))
       continue;
     Dim stride = shape_product(shape, axis + 1, shape->rank);
-    const char *steps = dim_is(stride, 1) ? "i" : FORMAT("i / %s", factor_text(emitter, stride));
+    const char *steps = dim_is(stride, 1) ? "i" : FORMAT("i / %s", emitter_factor(emitter, stride));
     bool outermost = dim_is(shape_product(shape, 0, axis), 1);
-    coordinates.along[axis] = outermost ? steps : FORMAT("%s %% %s", steps, factor_text(emitter, shape->dims[axis]));
+    coordinates.along[axis] = outermost ? steps : FORMAT("%s %% %s", steps, emitter_factor(emitter, shape->dims[axis]));
   }
   return coordinates;
 }
 
-// An element of `source`, which holds a value of `shape`. The coordinates' last axes are the ones that count.
-static const char *element(Emitter *emitter, Node *source, const Shape *shape, const Coordinates *at, int rank) {
+// An element of a stored value of `shape`. The coordinates' last axes are the ones that count.
+static const char *element(Emitter *emitter, Stored stored, const Shape *shape, const Coordinates *at, int rank) {
   Text index = text_new(emitter->arena);
   for (int axis = 0; axis < shape->rank; axis++) {
     const char *coordinate = at->along[axis + rank - shape->rank];
     Dim stride = shape_product(shape, axis + 1, shape->rank);
     if (coordinate && !dim_is(shape->dims[axis], 1))
       text_join(&index, " + ",
-                dim_is(stride, 1) ? coordinate : FORMAT("%s * %s", coordinate, factor_text(emitter, stride)));
+                dim_is(stride, 1) ? coordinate : FORMAT("%s * %s", coordinate, emitter_factor(emitter, stride)));
   }
   const char *flat = index.length ? index.data : "0";
-  if (emitter->spec->pad_columns[source->id])
-    flat = FORMAT("padded_index(%s, %s)", flat, emitter_dim(emitter, shape_columns(&source->shape)));
-  return FORMAT("%s[%s]", emitter_parameter(emitter, source, BUFFER_VALUE, false), flat);
+  Dim columns = shape_columns(&stored.holder->shape);
+  if (emitter->spec->pad_columns[stored.holder->id])
+    flat = FORMAT("padded_index(%s, %s, %s)", flat, emitter_dim(emitter, columns),
+                  address_pitch(emitter, stored.holder, columns));
+  return FORMAT(stored.viewer->experts ? "(%s)[%s]" : "%s[%s]", address_of(emitter, stored), flat);
+}
+
+static Stored stored_operand(const Term *term, int operand) {
+  return (Stored){term->sources[operand], .viewer = term->node->operands[operand]};
 }
 
 static const char *operand_element(Emitter *emitter, const Term *term, int operand, const Coordinates *at) {
   const Shape *shape = &term->node->operands[operand]->shape;
-  return element(emitter, term->sources[operand], shape, at, shape->rank);
+  return element(emitter, stored_operand(term, operand), shape, at, shape->rank);
 }
 
 static const char *view_statements(Emitter *emitter, const Term *term) {
@@ -66,7 +68,7 @@ static const char *view_statements(Emitter *emitter, const Term *term) {
   const char *first = operand_element(emitter, term, 0, &at);
   if (node->op != OP_CONCAT)
     return FORMAT("  return %s;\n", first);
-  const char *border = factor_text(emitter, node->operands[0]->shape.dims[axis]);
+  const char *border = emitter_factor(emitter, node->operands[0]->shape.dims[axis]);
   at.along[axis] = FORMAT("(%s - %s)", position, border);
   return FORMAT("  return %s < %s ? %s\n      : %s;\n", position, border, first,
                 operand_element(emitter, term, 1, &at));
@@ -99,8 +101,9 @@ static const char *block_statements(Emitter *emitter, const Term *term) {
   const int *block = node->attributes.block;
   const Shape *operand = &node->operands[0]->shape;
   Shape matrix = {2, {shape_rows(operand), shape_columns(operand)}};
-  const char *rows = emitter_dim(emitter, matrix.dims[0]), *columns = factor_text(emitter, shape_columns(&node->shape));
-  const char *at = element(emitter, term->sources[0], &matrix, &(Coordinates){{"j0", "j1"}}, 2);
+  const char *rows = emitter_dim(emitter, matrix.dims[0]),
+             *columns = emitter_factor(emitter, shape_columns(&node->shape));
+  const char *at = element(emitter, stored_operand(term, 0), &matrix, &(Coordinates){{"j0", "j1"}}, 2);
   const char *start = FORMAT("  Index j2 = i / %s / %d, j3 = i %% %s / %d;\n", columns, block[0], columns, block[1]);
   if (node->op == OP_REPEAT_BLOCKS)
     return FORMAT("%s  Index j0 = j2, j1 = j3;\n  return %s;\n", start, at);
@@ -112,10 +115,29 @@ static const char *block_statements(Emitter *emitter, const Term *term) {
                 start, block[0], rows, block[1], columns, at, emit_type_name(node->dtype));
 }
 
+// A scatter takes a row from among those of all experts, so its own node is the viewer.
+static const char *row_move_statements(Emitter *emitter, const Term *term) {
+  const Node *node = term->node;
+  Coordinates at = coordinates_in(emitter, &node->shape);
+  const char *row = at.along[0] ? at.along[0] : "0";
+  at.along[0] = "j0";
+  if (node->op == OP_GATHER_ROWS)
+    return FORMAT("  Index j0 = %s;\n  return %s;\n", address_slot(emitter, row),
+                  operand_element(emitter, term, 1, &at));
+  const char *order = emitter_parameter(emitter, term->sources[0], BUFFER_VALUE, false);
+  return FORMAT("  Index j0 = row_of_slot(%s, %s);\n  return j0 < 0 ? %s{} : %s;\n", order, row,
+                emit_type_name(node->dtype),
+                element(emitter, (Stored){term->sources[1], .viewer = node}, &node->operands[1]->shape, &at, 2));
+}
+
 static const char *flat_index(const Emitter *emitter, Access access) {
   Text index = text_new(emitter->arena);
-  if (access.span & SPAN_ROW)
-    text_print(&index, access.span == SPAN_FULL ? "r * %s" : "r", factor_text(emitter, access.width));
+  const char *row = address_mapped_row(emitter, access.rows, "r");
+  if (access.span == SPAN_FULL)
+    text_print(&index, access_maps_rows(access) ? "Index(%s) * %s" : "%s * %s", row,
+               emitter_factor(emitter, access.width));
+  else if (access.span == SPAN_ROW)
+    text_print(&index, "%s", row);
   if (access.span & SPAN_COLUMN)
     text_join(&index, " + ", access.offset ? FORMAT("c + %" PRId64, access.offset) : "c");
   return index.length ? index.data : "0";
@@ -125,10 +147,12 @@ const char *emit_indexed(Emitter *emitter, const Term *term) {
   const char *statements;
   if (term->kind == TERM_INDEXED_LOAD) {
     Coordinates at = coordinates_in(emitter, term->shape);
-    statements =
-        FORMAT("  return %s;\n", element(emitter, term->sources[0], &term->node->shape, &at, term->shape->rank));
+    statements = FORMAT("  return %s;\n", element(emitter, (Stored){term->sources[0], .viewer = term->node},
+                                                  &term->node->shape, &at, term->shape->rank));
   } else if (node_class(term->node) == CLASS_BLOCKWISE) {
     statements = block_statements(emitter, term);
+  } else if (node_class(term->node) == CLASS_EXPERTS) {
+    statements = row_move_statements(emitter, term);
   } else {
     statements = node_class(term->node) == CLASS_FOLD ? fold_statements(emitter, term) : view_statements(emitter, term);
   }

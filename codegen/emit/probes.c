@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "codegen/emit/addresses.h"
+
 static const char *const spans[] = {"SCALAR", "PER_ROW", "PER_COLUMN", "FULL"};
 
 typedef struct {
@@ -23,8 +25,9 @@ static bool is_counted(const KernelSpec *spec, const Term *term) {
 
 static bool is_watched(const KernelSpec *spec, const Term *term) {
   // A bare GEMM may run without its kernel, so a later launch scans its result.
-  bool computes = (term->kind == TERM_PRODUCT && !body_is_bare_gemm(spec->body)) || term->kind == TERM_COMPUTE ||
-                  term->kind == TERM_ROW_FOLD || term->kind == TERM_INDEXED_OP;
+  bool computes = (term->kind == TERM_PRODUCT && !body_can_be_left_to_library(spec->body)) ||
+                  term->kind == TERM_COMPUTE || term->kind == TERM_ROW_FOLD || term->kind == TERM_SHORT_FOLD ||
+                  term->kind == TERM_INDEXED_OP;
   return spec->instruments.check_finite && computes && node_can_make_non_finite(term->node);
 }
 
@@ -77,6 +80,20 @@ static void emit_counter(Emitter *emitter, const Term *term) {
              emitter_dim(emitter, domain_elements(emitter->spec->body->domain, term->span)));
 }
 
+// The width and the offset that give an element's index. Experts' values count as following one another.
+static const char *index_arguments(const Emitter *emitter, const Term *term) {
+  Access access = term->access;
+  Dim elements = node_elements(term->node);
+  const char *width = emitter_dim(emitter, access.width), *offset = FORMAT("%" PRId64, access.offset);
+  if (term->node->experts)
+    offset = FORMAT("%s + expert.%s * %s", offset, elements.routing ? "first" : "index",
+                    emitter_dim(emitter, (Dim){elements.factor, .powers = elements.powers}));
+  if (!access_maps_rows(access) || !(term->span & SPAN_ROW))
+    return FORMAT("%s, %s", width, offset);
+  return FORMAT("0, block.has_row(row) ? Index(%s) * %s + %s : 0",
+                address_mapped_row(emitter, access.rows, "block.row_at(row)"), width, offset);
+}
+
 // A tile's scale is the same for all of its rows, but not for all tiles.
 static void emit_watch(Emitter *emitter, const Term *term) {
   Text excuses = text_new(emitter->arena);
@@ -84,11 +101,10 @@ static void emit_watch(Emitter *emitter, const Term *term) {
     if (may_excuse(emitter->spec, term, i))
       text_print(&excuses, ", %s", emitter->values[term->operands[i]->index]);
   Span span = term->node->blockwise ? term->access.span : term->span;
-  text_print(emitter_section(emitter, term->span), "watch<%s%s>(block, %s, %s, %s, %s, %" PRId64 "%s);\n", spans[span],
+  text_print(emitter_section(emitter, term->span), "watch<%s%s>(block, %s, %s, %s, %s%s);\n", spans[span],
              term->kind != TERM_COMPUTE && emitter->spec->meant_infinities[term->node->id] ? ", ONLY_NAN" : "",
              term->span & SPAN_ROW ? "row" : "0", emitter->values[term->index],
-             reading_for(emitter, term->node, FP8C_VALUE), emitter_dim(emitter, term->access.width),
-             term->access.offset, excuses.data);
+             reading_for(emitter, term->node, FP8C_VALUE), index_arguments(emitter, term), excuses.data);
 }
 
 void emit_probes(Emitter *emitter, const Term *term) {

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "codegen/emit/addresses.h"
 #include "codegen/emit/blockwise.h"
 #include "codegen/emit/indexed.h"
 #include "codegen/emit/probes.h"
@@ -11,10 +12,25 @@
 
 enum { LONGEST_INLINED_EXPRESSION = 60 };
 
-static const char *emit_full_load(Emitter *emitter, const Term *term, const char *pointer) {
-  const char *arguments = emitter_matrix_arguments(emitter, pointer, term->node, term->access);
+// The variable that says which rows of memory a load takes, with its comma; or nothing, if they are the domain's own.
+static const char *picked_rows(Emitter *emitter, const Term *term) {
+  if (!term_picks_rows(term))
+    return "";
+  const char *row = address_mapped_row(emitter, term->access.rows, "r");
+  if (term->sources[1])
+    row = FORMAT("row_of_slot(%s, %s)", emitter_parameter(emitter, term->sources[1], BUFFER_VALUE, false), row);
+  const char *name = table_find(&emitter->picked_rows, row);
+  if (!name) {
+    table_put(&emitter->picked_rows, emitter->arena, row, name = emitter_claim(emitter, term->sources[0], "_picked"));
+    text_print(&emitter->loads, "auto %s = block.rows_picked_by([&](Index r) { return %s; });\n", name, row);
+  }
+  return FORMAT("%s, ", name);
+}
+
+static const char *emit_full_load(Emitter *emitter, const Term *term, Stored stored) {
+  const char *arguments = address_of_matrix(emitter, stored, term->access);
   if (!emitter->spec->geometry.most_blocks || !term_is_fetched(term))
-    return FORMAT("block.load(%s)", arguments);
+    return FORMAT("block.load(%s%s)", picked_rows(emitter, term), arguments);
   int at = emitter->fetched_bytes;
   emitter->fetched_bytes += dtypes[term->node->dtype].bytes;
   text_print(&emitter->fetches, "block.fetch<%d>(%s);\n", at, arguments);
@@ -22,18 +38,17 @@ static const char *emit_full_load(Emitter *emitter, const Term *term, const char
 }
 
 static const char *emit_load(Emitter *emitter, const Term *term) {
-  Node *node = term->node;
-  const char *pointer =
-      emitter_parameter(emitter, node, emitter->spec->running[node->id] ? BUFFER_RUNNING : BUFFER_VALUE, false);
+  Node *node = term->node, *holder = term->sources[0];
+  Stored stored = {holder, node, .kind = emitter->spec->running[holder->id] ? BUFFER_RUNNING : BUFFER_VALUE};
+  const char *pointer = address_of(emitter, stored);
   if (term->span == SPAN_SCALAR)
-    return emitter_define(emitter, SPAN_SCALAR, node, "", FORMAT("block.load_scalar(%s)", pointer));
+    return emitter_define(emitter, SPAN_SCALAR, holder, "", FORMAT("block.load_scalar(%s)", pointer));
   if (term->span == SPAN_COLUMN)
-    return emitter_define(
-        emitter, SPAN_COLUMN, node, "",
-        FORMAT("block.load_per_column(%s%s)", pointer, emitter_offset_argument(emitter, term->access)));
-  const char *load =
-      term->span == SPAN_ROW ? FORMAT("block.load_per_row(%s)", pointer) : emit_full_load(emitter, term, pointer);
-  const char *name = emitter_claim(emitter, node, "");
+    return emitter_define(emitter, SPAN_COLUMN, holder, "",
+                          FORMAT("block.load_per_column(%s)", address_of_line(emitter, stored, term->access)));
+  const char *load = term->span == SPAN_ROW ? FORMAT("block.load_per_row(%s%s)", picked_rows(emitter, term), pointer)
+                                            : emit_full_load(emitter, term, stored);
+  const char *name = emitter_claim(emitter, holder, "");
   text_print(emitter_at_users_line(emitter, &emitter->loads), "auto %s = %s;\n", name, load);
   return FORMAT("%s[row]", name);
 }
@@ -92,6 +107,8 @@ static const char *computed_expression(const Emitter *emitter, const Term *term)
     const char *fold = FORMAT("fold_row<%s>(block, %s)", emit_fold_name(node), arguments.data);
     return node->op == OP_SUM && node->dtype != DTYPE_F32 ? rounded(emitter, node, fold) : fold;
   }
+  if (term->kind == TERM_SHORT_FOLD) // A sum starts from zero, so it is never -0.
+    return rounded(emitter, node, node->op == OP_SUM ? FORMAT("add(%s, 0.0F)", arguments.data) : arguments.data);
   if (node->op == OP_CAST)
     return rounded(emitter, node, arguments.data);
   const char *expression = FORMAT("%s(%s)", info->name, arguments.data);

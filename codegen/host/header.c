@@ -19,7 +19,7 @@ typedef struct {
 } Wrappers;
 
 static const char *c_type(Arena *arena, fp8c_type type) {
-  return type == FP8C_F32 ? "float" : arena_format(arena, "fp8c_%s", dtypes[type].name);
+  return type == FP8C_F32 ? "float" : type == FP8C_I32 ? "int32_t" : arena_format(arena, "fp8c_%s", dtypes[type].name);
 }
 
 static void emit_lifetime(Text *out, const Wrappers *wrappers) {
@@ -47,7 +47,7 @@ static void emit_sizes(Text *out, const Wrappers *wrappers) {
 static const char *tensor_type_text(const Graph *graph, const fp8c_tensor *tensor) {
   Node typed = {.dtype = (DType)tensor->type, .shape.rank = tensor->rank};
   for (int axis = 0; axis < tensor->rank; axis++)
-    typed.shape.dims[axis] = (Dim){tensor->shape[axis].factor, tensor->shape[axis].powers};
+    typed.shape.dims[axis] = (Dim){tensor->shape[axis].factor, .powers = tensor->shape[axis].powers};
   return node_type_text(graph, &typed);
 }
 

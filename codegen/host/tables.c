@@ -24,8 +24,8 @@ static const char *extent_text(const Text *out, fp8c_extent extent) {
 }
 
 static const char *size_text(const Text *out, Size size) {
-  const char *fields[] = {"divisor", "multiple", "least", "most"};
-  int64_t values[] = {size.divisor, size.multiple, size.least, size.most};
+  const char *fields[] = {"groups", "divisor", "plus", "multiple", "least", "most"};
+  int64_t values[] = {size.groups, size.divisor, size.plus, size.multiple, size.least, size.most};
   Text text = text_new(out->arena);
   for (int i = 0; i < COUNT_OF(fields); i++)
     if (values[i])
@@ -140,6 +140,9 @@ static void emit_gemm(Text *out, const GemmPlan *gemm) {
     text_print(out, "     .%s = %s,\n", fields[i], matrix_text(out, matrices[i]));
   text_print(out, "     .scale_a = %d, .scale_b = %d, .scratch = %d, .scales = %d, .fast_accum = %d,\n", gemm->scale_a,
              gemm->scale_b, gemm->scratch, gemm->scales, gemm->fast_accum);
+  if (gemm->stacks_b || gemm->stacks_scale_a || gemm->stacks_scale_b)
+    text_print(out, "     .stacks_b = %d, .stacks_scale_a = %d, .stacks_scale_b = %d,\n", gemm->stacks_b,
+               gemm->stacks_scale_a, gemm->stacks_scale_b);
   text_print(out, "     .first_column = %" PRId64 ", .rows = %s, .columns = %s, .inner = %s},\n", gemm->first_column,
              size_text(out, gemm->rows), size_text(out, gemm->columns), size_text(out, gemm->inner));
 }
@@ -150,6 +153,11 @@ static void emit_tiled(Text *out, const TiledPlan *tiled) {
              tiled->product_count, tiled->tile_width, tiled->panels, tiled->is_guarded);
   text_print(out, "    .narrow_kernel = %d, .whole_columns = %s,\n", tiled->narrow_kernel,
              size_text(out, tiled->whole_columns));
+  const GroupPlan *groups = &tiled->groups;
+  if (groups->experts)
+    text_print(out, "    .groups = {%s, %d, %d, %s, %d, %d},\n",
+               groups->grouping == GROUPED_ROWS ? "GROUPED_ROWS" : "GROUPED_INNER", groups->order, groups->experts,
+               size_text(out, groups->slots), groups->visits_all, groups->has_main_loop);
   if (tiled->product_count > 1) {
     text_print(out, "    .second = {\n");
     emit_gemm(out, &tiled->second);
@@ -173,6 +181,8 @@ static void emit_launch(Text *out, const PlannedLaunch *launch) {
     text_print(out, "   .kernel = %d, .blocks = %s,\n", launch->kernel, product_text(out, launch->blocks));
   if (launch->most_blocks)
     text_print(out, "   .most_blocks = %d,\n", launch->most_blocks);
+  if (launch->sorted_rows.groups)
+    text_print(out, "   .sorted_rows = %s,\n", size_text(out, launch->sorted_rows));
   Text buffers = text_new(out->arena), sizes = text_new(out->arena);
   EACH (buffer, launch->buffers)
     text_join(&buffers, ", ", TEXT("%d", *buffer));

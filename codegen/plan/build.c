@@ -49,7 +49,9 @@ static void start_accumulators(Planner *planner) {
       bool runs = write->kind == WRITE_FOLDED && write->node->amax && entry_of(planner, *step) == planner->entry;
       planner->running[write->node->id] = runs;
       if (runs && !body_writes_before(&(*step)->body, write))
-        traffic_add(planner->arena, &fill.writes, dim_multiply(node_elements(write->node), dim_fixed(sizeof(float))));
+        traffic_add(
+            planner->arena, &fill.writes,
+            dim_multiply(dim_over_experts(node_elements(write->node), write->node->experts), dim_fixed(sizeof(float))));
     }
   if (fill.writes.count) {
     planner_need_clear_kernel(planner);

@@ -1,5 +1,7 @@
 #include "codegen/plan/descriptor.h"
 
+#include <string.h>
+
 #include "ir/syntax/print.h"
 
 enum { FP8C_BOOL = DTYPE_BOOL }; // The one type that the C interface lacks.
@@ -54,9 +56,24 @@ fp8c_descriptor *descriptor_from_graph(const Graph *graph) {
   return descriptor;
 }
 
+// Experts' values are told as one: a stack, or all of their rows in turn.
+static Node *over_experts(Arena *arena, const Node *node) {
+  Node *whole = arena_copy(arena, node, sizeof *node);
+  Shape *shape = &whole->shape;
+  if (node->experts && !node_elements(node).routing && shape->rank == MAX_RANK) {
+    shape->dims[0] = dim_over_experts(shape->dims[0], node->experts);
+  } else if (node->experts && !node_elements(node).routing) {
+    memmove(shape->dims + 1, shape->dims, sizeof(Dim) * (size_t)shape->rank++);
+    shape->dims[0] = dim_fixed(node->experts);
+  }
+  for (int axis = 0; axis < shape->rank; axis++)
+    shape->dims[axis] = dim_over_routing(shape->dims[axis]);
+  return whole;
+}
+
 fp8c_probe *descriptor_probe(const Graph *graph, const Node *node, const char *name, fp8c_probe_kind kind,
                              fp8c_entry entry) {
-  Port port = {.name = name ? name : node_describe(graph->arena, node), .node = graph->nodes.items[node->id]};
+  Port port = {.name = name ? name : node_describe(graph->arena, node), .node = over_experts(graph->arena, node)};
   const Source *source = node->where.source;
   fp8c_probe *probe = NEW(graph->arena, fp8c_probe);
   *probe = (fp8c_probe){.size = sizeof *probe,

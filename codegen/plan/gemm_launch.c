@@ -49,7 +49,9 @@ static const char *describe(const Planner *planner, const Gemm *gemm) {
   if (result->op == OP_SCALED_MATMUL)
     text_print(&text, ", %s scales, %s accumulation%s", scale_formats[gemm->scales].name,
                result->attributes.fast_accum ? "fast" : "slow",
-               gemm->pad_result || gemm->pad_result_rows || gemm->operands[GEMM_A].pad_columns ? ", padded" : "");
+               gemm->pad_result || gemm->pad_result_rows || (gemm->operands[GEMM_A].pad_columns && !gemm->inner.routing)
+                   ? ", padded"
+                   : "");
   text_print(&text, "%s%s", node_bias(result) ? ", bias" : "", node_addend(result) ? ", addend" : "");
   return text.data;
 }
@@ -70,6 +72,8 @@ static void add_reads(const Planner *planner, const Gemm *gemm, GemmRole role, T
     traffic_add(planner->arena, reads, node_bytes(gemm->operands[role].node));
 }
 
+static bool is_stacked(const Node *node) { return node && node->experts && !node_elements(node).routing; }
+
 // With an epilogue, the result is not the library's to store, and so has no buffer here.
 static GemmPlan plan_product(Planner *planner, const Gemm *gemm, int scratch, bool has_epilogue) {
   const GemmOperand *operands = gemm->operands;
@@ -78,7 +82,10 @@ static GemmPlan plan_product(Planner *planner, const Gemm *gemm, int scratch, bo
                    .inner = size_padded(gemm->inner, operands[GEMM_A].pad_columns),
                    .scratch = scratch,
                    .scales = (int)gemm->scales,
-                   .fast_accum = gemm->result->attributes.fast_accum};
+                   .fast_accum = gemm->result->attributes.fast_accum,
+                   .stacks_b = is_stacked(operands[GEMM_B].node),
+                   .stacks_scale_a = is_stacked(operands[GEMM_SCALE_A].node),
+                   .stacks_scale_b = is_stacked(operands[GEMM_SCALE_B].node)};
   plan.a = matrix_of(planner, operands[GEMM_A].node, operands[GEMM_A].transposed);
   plan.b = matrix_of(planner, operands[GEMM_B].node, operands[GEMM_B].transposed);
   plan.scale_a = buffer_of(planner, operands[GEMM_SCALE_A].node);
@@ -117,23 +124,37 @@ static int add_panels(const Planner *planner, const Body *body, const Gemm *gemm
   return add_temporary(planner, layout, "the GEMM's panels");
 }
 
+static GroupPlan plan_groups(Planner *planner, const Body *body, const Gemm *gemm) {
+  GroupPlan groups = {gemm->rows.routing ? GROUPED_ROWS : GROUPED_INNER, buffer_of(planner, body->route), body->experts,
+                      size_of_dim(node_routing(body->route)->slots), .has_main_loop = tiling_has_main_loop(gemm)};
+  EACH (write, body->writes)
+    groups.visits_all |= !(write->access.span & SPAN_ROW);
+  return groups;
+}
+
+// Experts' GEMMs need nothing of cuBLASLt's, and never split K.
 static void add_generated_gemm(Planner *planner, const Step *step) {
   const Body *body = &step->body;
   Gemm gemms[MAX_PRODUCTS] = {0};
   for (int i = 0; i < body->products.count; i++) {
     gemms[i] = gemm_describe(body->products.items[i]->node);
-    prepare_operands(planner, &gemms[i]);
+    if (!body->experts)
+      prepare_operands(planner, &gemms[i]);
   }
-  planner_need_clear_kernel(planner); // For the counters of a split K.
+  if (!body->experts)
+    planner_need_clear_kernel(planner); // For the counters of a split K.
   bool has_epilogue = !body_is_bare_gemm(body);
   PlannedLaunch launch = {.kind = LAUNCH_GEMM, .tiled = NEW(planner->arena, TiledPlan)};
-  *launch.tiled = (TiledPlan){.product_count = body->products.count,
-                              .tile_width = geometry_choose(body).tiling.width,
-                              .narrow_kernel = NO_KERNEL,
-                              .whole_columns = size_of_dim(gemms[0].columns),
-                              .panels = has_epilogue ? add_panels(planner, body, &step->gemm) : NO_BUFFER,
-                              .is_guarded = body->guard};
-  int scratch = add_scratch(planner);
+  *launch.tiled =
+      (TiledPlan){.product_count = body->products.count,
+                  .tile_width = geometry_choose(body).tiling.width,
+                  .narrow_kernel = NO_KERNEL,
+                  .whole_columns = size_of_dim(gemms[0].columns),
+                  .panels = has_epilogue && !body->experts ? add_panels(planner, body, &step->gemm) : NO_BUFFER,
+                  .is_guarded = body->guard};
+  if (body->experts)
+    launch.tiled->groups = plan_groups(planner, body, gemms);
+  int scratch = body->experts ? NO_BUFFER : add_scratch(planner);
   for (int i = 0; i < body->products.count; i++) {
     GemmPlan *product = i ? &launch.tiled->second : &launch.gemm;
     *product = plan_product(planner, &gemms[i], scratch, has_epilogue);
@@ -147,7 +168,8 @@ static void add_generated_gemm(Planner *planner, const Step *step) {
   }
   bool is_pair = body->products.count == 2 && gemms[0].result != gemms[1].result;
   launch.description =
-      arena_format(planner->arena, "%s, generated%s%s", describe(planner, &step->gemm),
+      arena_format(planner->arena, "%s, generated%s%s%s", describe(planner, &step->gemm),
+                   body->experts ? arena_format(planner->arena, " for %d experts", body->experts) : "",
                    is_pair ? ", with two weights" : "", has_epilogue && !body->guard ? ", with an epilogue" : "");
   planner_add_kernel_launch(planner, step, launch);
 }

@@ -3,11 +3,12 @@
 #include <string.h>
 
 #include "codegen/emit/kernel.h"
+#include "codegen/plan/partials.h"
 #include "codegen/plan/print.h"
 #include "codegen/plan/probes.h"
 #include "passes/fusion/gemm_cost.h"
 
-enum { LONGEST_KERNEL_NAME = 40, PARTIALS_THREADS = 256, PARTIALS_ACROSS = 32 };
+enum { LONGEST_KERNEL_NAME = 40 };
 
 // The largest values come first. Names stop once they would pass `longest` characters.
 static const char *written_names(const Planner *planner, const Body *body, const char *separator, size_t longest) {
@@ -22,12 +23,6 @@ static const char *written_names(const Planner *planner, const Body *body, const
   return names.data;
 }
 
-static const char *claim_kernel_name(Planner *planner, const char *name) {
-  Arena *arena = planner->arena;
-  return table_claim_name(&planner->kernel_names, arena,
-                          arena_format(arena, "%s_kernel", identifier_from(arena, name)));
-}
-
 // Kernels that differ only in names are compiled once. `work` is the kernel's text without them.
 static int kernel_for(Planner *planner, KernelSpec spec, const char *work, const PlannedLaunch *launch) {
   Arena *arena = planner->arena;
@@ -36,7 +31,7 @@ static int kernel_for(Planner *planner, KernelSpec spec, const char *work, const
     return *index;
   spec.names = planner->names;
   const Graph *graph = spec.graph;
-  const char *name = claim_kernel_name(planner, written_names(planner, spec.body, "_", LONGEST_KERNEL_NAME));
+  const char *name = planner_claim_kernel_name(planner, written_names(planner, spec.body, "_", LONGEST_KERNEL_NAME));
   const char *comment = arena_format(arena, "%s  %s. Reads %s bytes, writes %s.",
                                      position_brief(arena, spec.body->writes.items[0].node->where), launch->name,
                                      traffic_text(graph, launch->reads), traffic_text(graph, launch->writes));
@@ -45,7 +40,7 @@ static int kernel_for(Planner *planner, KernelSpec spec, const char *work, const
                               emit_kernel(arena, &spec, name).text);
   PlannedKernel *kernel = &planner->plan->kernels.items[*index];
   kernel->shared_bytes = spec.geometry.shared_bytes;
-  kernel->is_optional = body_is_bare_gemm(spec.body);
+  kernel->is_optional = body_can_be_left_to_library(spec.body);
   table_put(&planner->kernel_by_work, arena, work, index);
   return *index;
 }
@@ -65,91 +60,33 @@ static bool follows_same_data(const Planner *planner, const Body *body) {
   return false;
 }
 
-static Product partial_count(const Geometry *geometry, const Write *write) {
-  Size one = size_of_dim(dim_fixed(1));
-  return (Product){write->access.span & SPAN_ROW ? one : geometry->row_blocks,
-                   write->access.span & SPAN_COLUMN ? one : geometry->column_blocks};
-}
-
-// One of the two counts is 1 unless the result is a scalar, so parts times results is still a Product.
-static Product partial_elements(const Geometry *geometry, const Write *write) {
-  Product parts = partial_count(geometry, write);
-  Size results = size_of_dim(node_elements(write->node));
-  return (Product){write->access.span == SPAN_ROW ? results : parts.a,
-                   write->access.span == SPAN_COLUMN ? results : parts.b};
-}
-
-static Product partial_bytes(const Geometry *geometry, const Write *write) {
-  Product bytes = partial_elements(geometry, write);
-  Size *scaled = bytes.a.most ? &bytes.b : &bytes.a;
-  scaled->multiple = sizeof(float);
-  scaled->least *= (int64_t)sizeof(float);
-  scaled->divisor = MAX(scaled->divisor, 1);
-  return bytes;
-}
-
-static int partials_kernel(Planner *planner, const Node *node, int across) {
-  Arena *arena = planner->arena;
-  const char *work = arena_format(arena,
-                                  "(const f32 *partials, %s *result, Index count, Index down, Index across) {\n"
-                                  "  fold_partials<%s, %d, %d>(result, partials, count, down * across);\n}\n",
-                                  emit_type_name(node->dtype), emit_fold_name(node), across, PARTIALS_THREADS);
-  int *index = table_find(&planner->kernel_by_work, work);
-  if (!index) {
-    const char *name = claim_kernel_name(planner, arena_format(arena, "finish_%s", planner->names[node->id]));
-    table_put(&planner->kernel_by_work, arena, work, index = NEW(arena, int));
-    *index = planner_add_kernel(planner, name, PARTIALS_THREADS, "Folds the blocks' partial results, in a fixed order.",
-                                arena_format(arena, "KERNEL(%d) %s%s", PARTIALS_THREADS, name, work));
-  }
-  return *index;
-}
-
-static void add_partials_launch(Planner *planner, const Geometry *geometry, const Write *write) {
-  Arena *arena = planner->arena;
-  const Node *node = write->node;
-  int across = write->access.span == SPAN_SCALAR ? 1
-               : write->access.span == SPAN_ROW  ? PARTIALS_THREADS
-                                                 : PARTIALS_ACROSS;
-  Product parts = partial_count(geometry, write), elements = partial_elements(geometry, write);
-  PlannedLaunch launch = {.kind = LAUNCH_KERNEL,
-                          .name = planner->names[node->id],
-                          .description = "folds the partials",
-                          .kernel = partials_kernel(planner, node, across)};
-  launch.blocks = (Product){blocks_for(node_elements(node), across), size_of_dim(dim_fixed(1))};
-  int partials = planner_buffer(planner, node, BUFFER_PARTIALS);
-  planner->plan->buffers.items[partials].layout.rows = elements.a;
-  planner->plan->buffers.items[partials].layout.pitch = elements.b;
-  PUSH(arena, launch.buffers, partials);
-  PUSH(arena, launch.buffers, planner_buffer(planner, node, BUFFER_VALUE));
-  Size sizes[] = {size_of_dim(node_elements(node)), parts.a, parts.b};
-  for (int i = 0; i < COUNT_OF(sizes); i++)
-    PUSH(arena, launch.sizes, sizes[i]);
-  PUSH(arena, launch.reads, partial_bytes(geometry, write));
-  traffic_add(arena, &launch.writes, node_bytes(node));
-  planner_add_launch(planner, launch);
-}
-
 static bool leaves_partials(const Planner *planner, const Write *write) {
   return write->kind == WRITE_FOLDED && !planner->running[write->node->id];
+}
+
+static const char *describe_work(const Planner *planner, const Body *body) {
+  static const char *const layouts[] = {[LAYOUT_FLAT] = "flat", [LAYOUT_ROWS] = "rows", [LAYOUT_TILES] = "tiles"};
+  Arena *arena = planner->arena;
+  Shape domain = {2, {body->domain.rows, body->domain.columns}};
+  const char *work = body_is_route(body) ? "sorts"
+                                         : arena_format(arena, "%s %s", layouts[body->layout],
+                                                        shape_text(arena, &domain, &planner->plan->graph->open));
+  return body->experts ? arena_format(arena, "%s for %d experts", work, body->experts) : work;
 }
 
 // Fills in what follows from the body. A GEMM's launch already has the rest.
 static PlannedLaunch describe_launch(const Planner *planner, PlannedLaunch launch, const Body *body,
                                      const Geometry *geometry) {
-  static const char *const layouts[] = {[LAYOUT_FLAT] = "flat", [LAYOUT_ROWS] = "rows", [LAYOUT_TILES] = "tiles"};
   Arena *arena = planner->arena;
-  Shape domain = {2, {body->domain.rows, body->domain.columns}};
   launch.name = written_names(planner, body, ", ", SIZE_MAX);
   launch.blocks = (Product){geometry->row_blocks, geometry->column_blocks};
   launch.most_blocks = geometry->most_blocks;
-  launch.description =
-      arena_format(arena, "%s%s",
-                   launch.tiled ? launch.description
-                                : arena_format(arena, "%s %s", layouts[body->layout],
-                                               shape_text(arena, &domain, &planner->plan->graph->open)),
-                   body->guard                ? ", leaves at once unless its condition holds"
-                   : body_count_indexed(body) ? ", indexed"
-                                              : "");
+  if (body_is_route(body))
+    launch.sorted_rows = size_of_dim(body->domain.rows);
+  launch.description = arena_format(arena, "%s%s", launch.tiled ? launch.description : describe_work(planner, body),
+                                    body->guard                ? ", leaves at once unless its condition holds"
+                                    : body_count_indexed(body) ? ", indexed"
+                                                               : "");
   EACH (term, body->terms)
     traffic_add(arena, &launch.reads, term_bytes_read(body, *term));
   EACH (write, body->writes)
@@ -173,8 +110,9 @@ void planner_add_kernel_launch(Planner *planner, const Step *step, PlannedLaunch
                      .counted = planner->counted,
                      .meant_infinities = planner->meant_infinities,
                      .instruments = planner->plan->instruments};
-  spec.geometry.backwards = !launch.tiled && !spec.geometry.persistent && !spec.geometry.most_blocks &&
-                            !planner->previous_went_backwards && follows_same_data(planner, body);
+  spec.geometry.backwards = !launch.tiled && !body->experts && !spec.geometry.persistent &&
+                            !spec.geometry.most_blocks && !planner->previous_went_backwards &&
+                            follows_same_data(planner, body);
   launch = describe_launch(planner, launch, body, &spec.geometry);
   KernelText kernel = emit_kernel(planner->arena, &spec, "");
   launch.kernel = kernel_for(planner, spec, kernel.text, &launch);
@@ -183,15 +121,13 @@ void planner_add_kernel_launch(Planner *planner, const Step *step, PlannedLaunch
     twin.geometry = geometry_with_narrow_tiles(body);
     launch.tiled->narrow_kernel = kernel_for(planner, twin, emit_kernel(planner->arena, &twin, "").text, &launch);
   }
-  EACH (parameter, kernel.parameters)
-    PUSH(planner->arena, launch.buffers, planner_buffer(planner, parameter->node, parameter->kind));
+  planner_bind_buffers(planner, &kernel, &launch);
   if (kernel.probes.count)
     PUSH(planner->arena, launch.buffers, planner_add_probes(planner, kernel.probes));
-  for (int i = 0; i < graph->open.count; i++)
-    PUSH(planner->arena, launch.sizes, size_of_dim(dim_open(i)));
+  planner_bind_dimensions(planner, &launch);
   planner_add_launch(planner, launch);
   EACH (write, body->writes)
     if (leaves_partials(planner, write) && !body_writes_before(body, write))
-      add_partials_launch(planner, &spec.geometry, write);
+      planner_add_partials_launch(planner, &spec, write);
   planner->previous_went_backwards = spec.geometry.backwards;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "ir/graph/remark.h"
+#include "runtime/gemm_call.h"
 
 enum {
   MOST_RESULTS_TRIED = 16,
@@ -54,7 +55,7 @@ static void measure_pressure(const Plan *plan, Arena *arena, Intervals intervals
 }
 
 static uint64_t powers_of(const Buffer *buffer) { return buffer->rows.extent.powers + buffer->pitch.extent.powers; }
-static bool is_proportional(Size size) { return !size.extent.powers || !size.divisor; }
+static bool is_proportional(Size size) { return !size.extent.powers || !(size.divisor || size.groups || size.plus); }
 
 static bool can_alias(const Interval *alias, const Interval *result) {
   const Buffer *buffer = alias->buffer;
@@ -165,13 +166,14 @@ typedef struct {
   uint64_t powers;
 } Monomial;
 
-// A size is at most its extent, scaled, plus the slack of rounding up.
+// A size is at most its extent, scaled, plus the slack of rounding up and of what is added.
 static Monomial part_of(Size size, bool slack) {
   double multiple = (double)MAX(size.multiple, 1), divisor = (double)MAX(size.divisor, 1);
   if (!size.extent.powers)
     return (Monomial){slack ? 0 : size_estimate(size), 0};
-  return slack ? (Monomial){multiple - multiple / divisor, 0}
-               : (Monomial){(double)size.extent.factor * multiple / divisor, size.extent.powers};
+  return slack
+             ? (Monomial){(1 + (double)size.plus + (GROUP_ALIGNMENT * (double)size.groups - 1) / divisor) * multiple, 0}
+             : (Monomial){(double)size.extent.factor * multiple / divisor, size.extent.powers};
 }
 
 Traffic plan_saved_bound(const Plan *plan) {
@@ -185,7 +187,8 @@ Traffic plan_saved_bound(const Plan *plan) {
     for (int slack = 0; slack < 4; slack++) {
       Monomial rows = part_of(buffer->rows, slack & 1), pitch = part_of(buffer->pitch, slack & 2);
       traffic_add(arena, &bound,
-                  (Dim){(int64_t)ceil(rows.factor * pitch.factor * buffer->element_bytes), rows.powers + pitch.powers});
+                  (Dim){(int64_t)ceil(rows.factor * pitch.factor * buffer->element_bytes),
+                        .powers = rows.powers + pitch.powers});
     }
   }
   return bound;

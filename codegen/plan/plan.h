@@ -29,6 +29,7 @@ typedef struct {
   int kernel; // An index into the plan's kernels.
   Product blocks;
   int most_blocks;
+  Size sorted_rows;
   LIST(int) buffers; // The kernel's arguments: these, by their index in the plan, and then the sizes.
   LIST(Size) sizes;
   GemmPlan gemm;
@@ -50,8 +51,4 @@ typedef struct {
   int clear_kernel, gemm_kernel; // The kernels that the runtime launches for itself; -1 if the model needs none.
 } Plan;
 
-// The size, rounded up as a GEMM needs it if `padded`.
-Size size_padded(Dim dim, bool padded);
-// For a typical batch.
-double size_estimate(Size size);
 void traffic_add(Arena *arena, Traffic *traffic, Dim bytes);

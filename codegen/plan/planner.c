@@ -30,6 +30,11 @@ int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {
                      .pitch = size_padded(shape_columns(&node->shape), value && storage->pad_columns[node->id])};
     if (node->op == OP_BLOCK_SCALES)
       lay_out_block_scales(node, &layout);
+    if (node_is_order(node)) // See OrderTable, in device/experts.cuh.
+      layout.pitch =
+          (Size){size_of_dim(dim_multiply(node_routing(node)->slots, dim_fixed(2))).extent, .plus = node->experts + 1};
+    else if (node->experts && !node_elements(node).routing)
+      layout.rows = size_times(layout.rows, node->experts);
     PUSH(planner->arena, plan->buffers, (PlannedBuffer){.layout = layout, .name = planner->names[node->id]});
     *known = plan->buffers.count;
   }
@@ -48,6 +53,22 @@ int planner_add_kernel(Planner *planner, const char *name, int threads, const ch
   Position where = planner->step ? planner->step->roots.items[0]->where : (Position){0};
   PUSH(planner->arena, planner->plan->kernels, (PlannedKernel){name, source, threads, .where = where});
   return planner->plan->kernels.count - 1;
+}
+
+const char *planner_claim_kernel_name(Planner *planner, const char *name) {
+  Arena *arena = planner->arena;
+  return table_claim_name(&planner->kernel_names, arena,
+                          arena_format(arena, "%s_kernel", identifier_from(arena, name)));
+}
+
+void planner_bind_buffers(Planner *planner, const KernelText *kernel, PlannedLaunch *launch) {
+  EACH (parameter, kernel->parameters)
+    PUSH(planner->arena, launch->buffers, planner_buffer(planner, parameter->node, parameter->kind));
+}
+
+void planner_bind_dimensions(const Planner *planner, PlannedLaunch *launch) {
+  for (int i = 0; i < planner->plan->graph->open.count; i++)
+    PUSH(planner->arena, launch->sizes, size_of_dim(dim_open(i)));
 }
 
 void planner_add_launch(Planner *planner, PlannedLaunch launch) {

@@ -25,6 +25,10 @@ typedef struct {
 int planner_buffer(Planner *planner, const Node *node, BufferKind kind);
 // Returns the kernel's index. `definition` is the source of one KERNEL.
 int planner_add_kernel(Planner *planner, const char *name, int threads, const char *comment, const char *definition);
+const char *planner_claim_kernel_name(Planner *planner, const char *name);
+// These add a launch's arguments: the buffers that its kernel has asked for, and the open dimensions.
+void planner_bind_buffers(Planner *planner, const KernelText *kernel, PlannedLaunch *launch);
+void planner_bind_dimensions(const Planner *planner, PlannedLaunch *launch);
 void planner_add_launch(Planner *planner, PlannedLaunch launch);
 // Adds the kernel that zeroes memory, unless the plan has it.
 void planner_need_clear_kernel(Planner *planner);

@@ -13,10 +13,12 @@ static const char *size_text(const Graph *graph, Size size) {
   if (!size.extent.powers)
     return arena_format(arena, "%" PRId64, size_evaluate(size, NULL));
   Text text = text_new(arena);
-  for (const char *c = dim_text(arena, (Dim){size.extent.factor, size.extent.powers}, &graph->open); *c; c++)
+  for (const char *c = dim_text(arena, (Dim){size.extent.factor, .powers = size.extent.powers}, &graph->open); *c; c++)
     text_append(&text, c, *c != ' ');
   const char *result =
       size.divisor > 1 ? arena_format(arena, "ceil(%s/%" PRId64 ")", text.data, size.divisor) : text.data;
+  if (size.plus)
+    result = arena_format(arena, "(%s+%" PRId64 ")", result, size.plus);
   if (size.multiple > 1)
     result = arena_format(arena, "%" PRId64 "*%s", size.multiple, result);
   return size.most ? arena_format(arena, "min(%s,%" PRId64 ")", result, size.most) : result;

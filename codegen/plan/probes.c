@@ -36,15 +36,15 @@ static int scan_kernel(Planner *planner, const Node *node) {
 
 static void add_scan(Planner *planner, const Node *node) {
   Arena *arena = planner->arena;
-  Dim columns = shape_columns(&node->shape);
+  Dim columns = shape_columns(&node->shape), count = dim_over_experts(node_elements(node), node->experts);
   PlannedLaunch launch = {.kind = LAUNCH_KERNEL,
                           .name = planner->names[node->id],
                           .description = "checks that it is finite",
                           .kernel = scan_kernel(planner, node),
-                          .blocks = {blocks_for(node_elements(node), SCANNED_BY_BLOCK), size_of_dim(dim_fixed(1))}};
+                          .blocks = {blocks_for(count, SCANNED_BY_BLOCK), size_of_dim(dim_fixed(1))}};
   PUSH(arena, launch.buffers, planner_buffer(planner, node, BUFFER_VALUE));
   PUSH(arena, launch.buffers, planner_add_probes(planner, (KernelProbes){&(KernelProbe){node, FP8C_VALUE}, 1, 1}));
-  Size sizes[] = {size_of_dim(node_elements(node)), size_of_dim(columns),
+  Size sizes[] = {size_of_dim(count), size_of_dim(columns),
                   size_padded(columns, planner->schedule->boundaries.storage.pad_columns[node->id])};
   for (int i = 0; i < COUNT_OF(sizes); i++)
     PUSH(arena, launch.sizes, sizes[i]);
@@ -62,14 +62,15 @@ void planner_scan_inputs(Planner *planner) {
   const Graph *graph = planner->plan->graph;
   int *uses = graph_count_uses(graph, graph_live_nodes(graph, planner->arena), planner->arena);
   EACH (input, graph->inputs)
-    if (uses[input->node->id] && first_entry_using(input) == planner->entry)
+    if (uses[input->node->id] && input->node->dtype != DTYPE_I32 && first_entry_using(input) == planner->entry)
       add_scan(planner, input->node);
 }
 
 void planner_scan_results(Planner *planner, const Step *step) {
-  if (step->is_gemm && (!step->body.products.count || body_is_bare_gemm(&step->body)))
+  if (step->is_gemm && (!step->body.products.count || body_can_be_left_to_library(&step->body)))
     add_scan(planner, step->gemm.result);
   EACH (write, step->body.writes)
-    if (write->kind == WRITE_FOLDED && write->node->op == OP_SUM && !body_writes_before(&step->body, write))
+    if (write->kind == WRITE_FOLDED && write->node->op == OP_SUM && !node_elements(write->node).routing &&
+        !body_writes_before(&step->body, write))
       add_scan(planner, write->node);
 }

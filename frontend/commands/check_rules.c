@@ -65,7 +65,7 @@ static Value draw_argument(const Trial *trial, Name name, const char *parameter)
     return value_dtype(draw_type(trial));
   if (is_among(parameter, " saturate keepdims fast_accum "))
     return value_bool(draw(trial, 2));
-  if (is_among(parameter, " axis start stop "))
+  if (is_among(parameter, " axis start stop experts "))
     return draw(trial, 4) ? value_integer(draw(trial, SIDE + 1)) : value_word("all");
   if (is_among(parameter, " shape "))
     return value_shape(graph->arena, &shape);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/call/layout.h"
@@ -29,6 +30,35 @@ static void fill_randomly(Arena *arena, DType dtype, char *data, size_t bytes) {
     memcpy(data + done, data, MIN(done, bytes - done));
 }
 
+// The descriptor does not say what indices are for, so this guesses: the largest stack is the experts' weights,
+// and the first other matrix has the rows.
+static void fill_indices(const Binding *binding, int tensor) {
+  const fp8c_descriptor *descriptor = binding->descriptor;
+  int64_t experts = 1, rows = 0, count = (int64_t)(binding->bytes[tensor] / sizeof(int32_t));
+  size_t largest = 0;
+  for (int i = 0; i < descriptor->tensor_count; i++) {
+    const fp8c_tensor *input = descriptor->tensors[i];
+    if (input->role != FP8C_INPUT || input->rank < 2 || !binding->bytes[i])
+      continue;
+    bool has_tokens = false;
+    int64_t own_rows = 1;
+    for (int axis = 0; axis < input->rank - 1; axis++) {
+      own_rows *= extent_evaluate(input->shape[axis], binding->dimensions);
+      has_tokens |= input->shape[axis].powers != 0;
+    }
+    if (input->rank == 3 && !has_tokens && binding->bytes[i] > largest) {
+      largest = binding->bytes[i];
+      experts = input->shape[0].factor;
+    }
+    rows = rows ? rows : input->rank == 2 || has_tokens ? own_rows : 0;
+  }
+  const fp8c_tensor *indices = descriptor->tensors[tensor];
+  bool are_ends = indices->rank == 1 && !indices->shape[0].powers && count == experts;
+  unsigned short seed[3] = {(unsigned short)tensor, 1, 2};
+  for (int64_t i = 0; i < count; i++)
+    ((int32_t *)binding->data[tensor])[i] = (int32_t)(are_ends ? rows * (i + 1) / experts : nrand48(seed) % experts);
+}
+
 // The last open dimension takes the default token count, and the others 1.
 static bool make_inputs(Context *context, Benchmark *benchmark) {
   const fp8c_descriptor *descriptor = benchmark->loaded->descriptor;
@@ -43,7 +73,9 @@ static bool make_inputs(Context *context, Benchmark *benchmark) {
   double bytes = 1;
   for (int i = 0; i < descriptor->tensor_count; i++) {
     bytes += (double)benchmark->binding.bytes[i];
-    if (tensor_is_read(descriptor->tensors[i]))
+    if (tensor_is_read(descriptor->tensors[i]) && descriptor->tensors[i]->type == FP8C_I32)
+      fill_indices(&benchmark->binding, i);
+    else if (tensor_is_read(descriptor->tensors[i]))
       fill_randomly(context->arena, (DType)descriptor->tensors[i]->type, benchmark->binding.data[i],
                     benchmark->binding.bytes[i]);
   }

@@ -9,7 +9,7 @@
 enum { UNKNOWN = -1 };
 #define LARGEST_TENSOR ((int64_t)1 << 48)
 
-static Dim dim_of(fp8c_extent extent) { return (Dim){extent.factor, extent.powers}; }
+static Dim dim_of(fp8c_extent extent) { return (Dim){extent.factor, .powers = extent.powers}; }
 
 bool binding_start(Context *context, const fp8c_descriptor *descriptor, DefineList defines, Binding *binding) {
   *binding = (Binding){descriptor,

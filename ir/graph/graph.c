@@ -38,6 +38,17 @@ static bool is_blockwise(const Node *node) {
   return node_class(node) == CLASS_BLOCKWISE || (keeps && any);
 }
 
+static int experts_of(const Node *node) {
+  if (node->op == OP_STACK || node->op == OP_SCATTER_ROWS)
+    return 0;
+  if (node->op == OP_UNSTACK)
+    return (int)node->operands[0]->shape.dims[0].factor;
+  int experts = node_routing(node) ? node_routing(node)->experts : 0;
+  for (int i = 0; i < node->operand_count; i++)
+    experts = MAX(experts, node->operands[i]->experts);
+  return experts;
+}
+
 Node *graph_intern(Graph *graph, const Node *prototype) {
   Node key;
   copy_identity(&key, prototype);
@@ -47,6 +58,7 @@ Node *graph_intern(Graph *graph, const Node *prototype) {
   node = memcpy(NEW(graph->arena, Node), &key, sizeof key);
   node->id = graph->nodes.count;
   PUSH(graph->arena, graph->nodes, node);
+  node->experts = experts_of(node);
   node->amax = node->op == OP_MAX && node_is_magnitude(node->operands[0]);
   node->blockwise = is_blockwise(node);
   node->where = prototype->where;
@@ -195,6 +207,21 @@ const Node *node_block_scales(const Node *node) {
   return node->op == OP_BLOCK_SCALES ? node : NULL;
 }
 
+bool node_is_order(const Node *node) {
+  while (node->op == OP_SAVED)
+    node = node->operands[0];
+  return node->op == OP_ROUTE || node->op == OP_ROUTE_BY_ENDS;
+}
+
+const Routing *node_routing(const Node *node) {
+  for (int axis = 0; axis < node->shape.rank; axis++)
+    if (node->shape.dims[axis].routing)
+      return node->shape.dims[axis].routing;
+  return node->attributes.size.routing;
+}
+
+bool node_restacks(const Node *node) { return node->op == OP_STACK || node->op == OP_UNSTACK; }
+
 OpClass node_class(const Node *node) { return ops[node->op].class; }
 
 bool node_is_literal(const Node *node) { return node->op == OP_LITERAL || node->op == OP_SIZE; }
@@ -212,11 +239,15 @@ bool node_same_type(const Node *a, const Node *b) { return a->dtype == b->dtype 
 
 Dim node_elements(const Node *node) { return shape_elements(&node->shape); }
 
+Dim dim_over_experts(Dim dim, int experts) {
+  return dim.routing ? dim_over_routing(dim) : dim_multiply(dim, dim_fixed(MAX(experts, 1)));
+}
+
 Dim node_bytes(const Node *node) {
-  Dim bytes = dim_multiply(node_elements(node), dim_fixed(dtypes[node->dtype].bytes));
+  Dim bytes = dim_multiply(dim_over_experts(node_elements(node), node->experts), dim_fixed(dtypes[node->dtype].bytes));
   const Node *scales = node_block_scales(node);
   int64_t sharing = scales ? scales->attributes.block[0] * BLOCK_SIZE : 1;
-  return (Dim){(bytes.factor + sharing - 1) / sharing, bytes.powers};
+  return (Dim){(bytes.factor + sharing - 1) / sharing, .powers = bytes.powers};
 }
 
 bool node_keeps_rows(const Node *node) {
@@ -224,7 +255,7 @@ bool node_keeps_rows(const Node *node) {
 }
 
 const char *node_name_behind(const Node *node) {
-  while (!node->name && (node->op == OP_CALL || node->op == OP_RESHAPE))
+  while (!node->name && (node->op == OP_CALL || node->op == OP_RESHAPE || node->op == OP_UNSTACK))
     node = node->operands[0];
   return node->name;
 }

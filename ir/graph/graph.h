@@ -34,6 +34,7 @@ struct Node {
   Attributes attributes;
   // The rest is no part of a node's identity.
   int id;         // Greater than its operands' ids. Indexes side tables.
+  int experts;    // If not 0, the node stands for this many values, one for each expert, and `shape` is that of each.
   bool amax;      // A max of absolute values: never negative, and 0 over nothing.
   bool blockwise; // Its elements are equal within each block, as a block's amax or scale is.
   Position where;
@@ -65,6 +66,8 @@ typedef struct {
   LIST(Port) inputs, outputs;
   bool trains;
   Table interned;
+  LIST(const Routing *) routings;
+  Table routing_by_name, routing_by_source;
   NodeList nodes;          // By id, dead ones too.
   LIST(int) uses;          // Each node's number of uses, by id. Valid only during graph_rewrite.
   struct Remarks *remarks; // NULL unless they are wanted.
@@ -104,6 +107,12 @@ Node *node_addend(const Node *matrix_op);
 Node *node_guard(const Node *node); // A fold's `only_if`.
 // The block_scales op that this node is, looking through `saved`; or NULL.
 const Node *node_block_scales(const Node *node);
+// Whether it is a route, looking through `saved`.
+bool node_is_order(const Node *node);
+// The routing that its size depends on, or its value if it is a size; or NULL.
+const Routing *node_routing(const Node *node);
+// Whether it is a stack or an unstack, which move no element.
+bool node_restacks(const Node *node);
 OpClass node_class(const Node *node);
 // A bare number, which takes the other operand's type.
 bool node_is_literal(const Node *node);
@@ -115,8 +124,10 @@ bool node_keeps_rows(const Node *node);
 // An abs or an amax, or a view of one.
 bool node_is_magnitude(const Node *node);
 bool node_same_type(const Node *a, const Node *b);
-Dim node_elements(const Node *node);
-Dim node_bytes(const Node *node);
+Dim node_elements(const Node *node); // For one expert.
+Dim node_bytes(const Node *node);    // For all experts together.
+// A size that each of so many experts has, added up over them. No experts count as one.
+Dim dim_over_experts(Dim dim, int experts);
 // The node's name; failing that, its operand's, if it is only a mark or a reshape. NULL if there is none.
 const char *node_name_behind(const Node *node);
 // What the fold gives over no elements.

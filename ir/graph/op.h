@@ -19,6 +19,7 @@ typedef enum {
   CLASS_FOLD,      // A reduction.
   CLASS_VIEW,      // Only moves elements.
   CLASS_BLOCKWISE, // Each element has the value of its whole block.
+  CLASS_EXPERTS,   // Leads into or out of the values that exist once for each expert.
   CLASS_MATRIX,    // A GEMM.
 } OpClass;
 

@@ -23,7 +23,7 @@ int node_scaled_operand(const Node *node) {
 }
 
 bool node_can_make_non_finite(const Node *node) {
-  if (node->dtype == DTYPE_BOOL || node_is_literal(node))
+  if (node->dtype == DTYPE_BOOL || node->dtype == DTYPE_I32 || node_is_literal(node))
     return false;
   for (int i = 0; i < node->operand_count; i++)
     if (node->operands[i]->op == OP_LITERAL && isnan(node->operands[i]->attributes.literal))

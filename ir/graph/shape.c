@@ -4,15 +4,17 @@
 
 enum { POWER_BITS = 4, MAX_POWER = 15, TYPICAL_OPEN_SIZE = 8192 };
 
-Dim dim_fixed(int64_t size) { return (Dim){size, 0}; }
+Dim dim_fixed(int64_t size) { return (Dim){.factor = size}; }
 
-Dim dim_open(int name_index) { return (Dim){1, (uint64_t)1 << (POWER_BITS * name_index)}; }
+Dim dim_open(int name_index) { return (Dim){1, .powers = (uint64_t)1 << (POWER_BITS * name_index)}; }
 
-bool dim_is_fixed(Dim dim) { return !dim.powers; }
+Dim dim_routed(const Routing *routing) { return (Dim){1, .routing = routing}; }
+
+bool dim_is_fixed(Dim dim) { return !dim.powers && !dim.routing; }
 
 bool dim_is(Dim dim, int64_t size) { return dim_equal(dim, dim_fixed(size)); }
 
-bool dim_equal(Dim a, Dim b) { return a.factor == b.factor && a.powers == b.powers; }
+bool dim_equal(Dim a, Dim b) { return a.factor == b.factor && a.powers == b.powers && a.routing == b.routing; }
 
 int dim_power(Dim dim, int name_index) { return (int)(dim.powers >> (POWER_BITS * name_index)) & MAX_POWER; }
 
@@ -21,31 +23,39 @@ static int64_t saturating_product(int64_t a, int64_t b) {
   return __builtin_mul_overflow(a, b, &product) || product == INT64_MIN ? INT64_MAX : product;
 }
 
+Dim dim_negate(Dim dim) { return (Dim){-dim.factor, dim.powers, dim.routing}; }
+
+Dim dim_over_routing(Dim dim) {
+  return dim.routing ? dim_multiply((Dim){dim.factor, .powers = dim.powers}, dim.routing->slots) : dim;
+}
+
 Dim dim_multiply(Dim a, Dim b) {
   if (!a.factor || !b.factor)
     return dim_fixed(0);
+  if (a.routing && b.routing)
+    return dim_fixed(INT64_MAX);
   for (int name = 0; a.powers && b.powers && name < MAX_OPEN_NAMES; name++)
     if (dim_power(a, name) + dim_power(b, name) > MAX_POWER)
       return dim_fixed(INT64_MAX);
-  return (Dim){saturating_product(a.factor, b.factor), a.powers + b.powers};
+  return (Dim){saturating_product(a.factor, b.factor), a.powers + b.powers, a.routing ? a.routing : b.routing};
 }
 
 bool dim_divide(Dim a, Dim b, Dim *quotient) {
-  if (!b.factor || a.factor % b.factor)
+  if (!b.factor || a.factor % b.factor || (a.factor && b.routing && a.routing != b.routing))
     return false;
   for (int name = 0; a.factor && name < MAX_OPEN_NAMES; name++)
     if (dim_power(a, name) < dim_power(b, name))
       return false;
-  *quotient = (Dim){a.factor / b.factor, a.factor ? a.powers - b.powers : 0};
+  *quotient = (Dim){a.factor / b.factor, a.factor ? a.powers - b.powers : 0, b.routing ? NULL : a.routing};
   return true;
 }
 
 bool dim_add(Dim a, Dim b, Dim *sum) {
   int64_t factor;
-  if ((a.factor && b.factor && a.powers != b.powers) || __builtin_add_overflow(a.factor, b.factor, &factor) ||
-      factor == INT64_MIN)
+  if ((a.factor && b.factor && (a.powers != b.powers || a.routing != b.routing)) ||
+      __builtin_add_overflow(a.factor, b.factor, &factor) || factor == INT64_MIN)
     return false;
-  *sum = (Dim){factor, factor ? a.powers | b.powers : 0};
+  *sum = factor ? (Dim){factor, a.powers | b.powers, a.routing ? a.routing : b.routing} : dim_fixed(0);
   return true;
 }
 
@@ -58,15 +68,20 @@ int64_t dim_evaluate(Dim dim, const int64_t *open_sizes) {
 }
 
 // A product of open names, such as batch times sequence, counts as one typical token count.
-double dim_estimate(Dim dim) { return (double)dim.factor * (dim.powers ? TYPICAL_OPEN_SIZE : 1); }
+double dim_estimate(Dim dim) {
+  dim = dim_over_routing(dim);
+  return (double)dim.factor * (dim.powers ? TYPICAL_OPEN_SIZE : 1);
+}
 
 const char *dim_text(Arena *arena, Dim dim, const OpenNames *open) {
   Text text = text_new(arena);
-  if (dim.factor != 1 || !dim.powers)
+  if (dim.factor != 1 || dim_is_fixed(dim))
     text_print(&text, "%" PRId64, dim.factor);
   for (int name = 0; name < open->count; name++)
     for (int power = dim_power(dim, name); power > 0; power--)
       text_join(&text, " * ", open->names[name]);
+  if (dim.routing)
+    text_join(&text, " * ", dim.routing->name);
   return text.data;
 }
 

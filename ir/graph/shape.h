@@ -5,14 +5,23 @@
 
 #include "ir/base/text.h"
 
-enum { MAX_RANK = 6, MAX_OPEN_NAMES = 16 };
+enum { MAX_RANK = 6, MAX_OPEN_NAMES = 16, MAX_EXPERTS = 4096 };
 #define MAX_DIMENSION INT32_MAX
 
 // `factor` times a product of open names. Hex digit i of `powers` is the exponent of name i.
 typedef struct {
   int64_t factor;
   uint64_t powers;
+  const struct Routing *routing; // If there is one, the size is also multiplied by the rows that it gives an expert.
 } Dim;
+
+// One way of sharing rows out among experts. How many each expert gets is known only on the device.
+typedef struct Routing {
+  const char *name; // Of that count.
+  int index;        // In Graph.routings.
+  Dim slots;        // The rows that there are to share out.
+  int experts;
+} Routing;
 
 typedef struct {
   int rank;
@@ -27,16 +36,20 @@ typedef struct {
 
 Dim dim_fixed(int64_t size);
 Dim dim_open(int name_index);
+Dim dim_routed(const Routing *routing);
 bool dim_is_fixed(Dim dim);
 bool dim_is(Dim dim, int64_t size);
 bool dim_equal(Dim a, Dim b);
 int dim_power(Dim dim, int name_index);
+Dim dim_negate(Dim dim);
+// Added up over the experts, at most. Other sizes stay as they are.
+Dim dim_over_routing(Dim dim);
 // An overflow gives a factor of INT64_MAX, which no shape accepts.
 Dim dim_multiply(Dim a, Dim b);
 // These return false if the result is no single product, as M + 1 is not.
 bool dim_divide(Dim a, Dim b, Dim *quotient);
 bool dim_add(Dim a, Dim b, Dim *sum);
-// The size for these values of the open names; INT64_MAX on overflow.
+// The size for these values of the open names, and for one routed row; INT64_MAX on overflow.
 int64_t dim_evaluate(Dim dim, const int64_t *open_sizes);
 // The size for a typical batch, to compare costs at compile time.
 double dim_estimate(Dim dim);

@@ -1,20 +1,29 @@
-// Every tensor is an array of floats that its type holds exactly. Sums run in double and round once.
+// Sums run in double and round once.
 #include "ir/interpreter/interpret.h"
 
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
-typedef struct Array {
-  int rank;
-  int64_t count, sizes[MAX_RANK], strides[MAX_RANK];
-  float *values;
-} Array;
+#include "ir/interpreter/experts.h"
+#include "ir/typecheck/verify.h"
 
-static Array array_of(const Node *node, const int64_t *open_sizes) {
+// What sizes depend on, for one expert.
+typedef struct {
+  const int64_t *open_sizes;
+  int64_t **routed_rows; // By routing, and then by expert.
+  int expert;
+} Sizes;
+
+static int64_t size_of(Dim dim, const Sizes *sizes) {
+  Dim rows = dim_fixed(dim.routing ? sizes->routed_rows[dim.routing->index][sizes->expert] : 1);
+  return dim_multiply(dim_fixed(dim_evaluate(dim, sizes->open_sizes)), rows).factor;
+}
+
+static Array array_of(const Node *node, const Sizes *sizes) {
   Array array = {.rank = node->shape.rank, .count = 1};
   for (int axis = array.rank - 1; axis >= 0; axis--) {
-    array.sizes[axis] = dim_evaluate(node->shape.dims[axis], open_sizes);
+    array.sizes[axis] = size_of(node->shape.dims[axis], sizes);
     array.strides[axis] = array.count;
     array.count = dim_multiply(dim_fixed(array.count), dim_fixed(array.sizes[axis])).factor;
   }
@@ -45,8 +54,13 @@ static float broadcast_element(const Array *array, const Array *result, int64_t 
   return element_at(array, coordinates, result->rank);
 }
 
+static const Array *part_of(const Arrays *arrays, int expert) { return &arrays->part[arrays->parts > 1 ? expert : 0]; }
+
 float evaluation_operand(const Evaluation *evaluation, int operand, int64_t index) {
-  return broadcast_element(&evaluation->operands[operand], evaluation->result, index);
+  int expert = 0;
+  for (; index >= evaluation->result->part[expert].count; expert++)
+    index -= evaluation->result->part[expert].count;
+  return broadcast_element(part_of(evaluation->operands[operand], expert), &evaluation->result->part[expert], index);
 }
 
 static float map_element(const Node *node, const Array *operands, const Array *result, int64_t index) {
@@ -137,14 +151,24 @@ static float product_element(const Node *node, const Array *operands, const Arra
   return (float)total;
 }
 
-static void compute(const Node *node, const Array *operands, const Array *result, const int64_t *open_sizes) {
-  int64_t start = dim_evaluate(node->attributes.start, open_sizes);
+static void store(const Node *node, float value, float *values, int64_t at) {
+  bool casts = node->op == OP_CAST;
+  if (casts && node->operands[0]->dtype == DTYPE_I32)
+    value = (float)index_at(&value, 0);
+  if (casts && node->dtype == DTYPE_I32)
+    set_index(values, at, (int32_t)dtype_encode(DTYPE_I32, value, true));
+  else
+    values[at] = node->dtype == DTYPE_I32 ? value : dtype_round(node->dtype, value, node->attributes.saturate);
+}
+
+static void compute(const Node *node, const Array *operands, const Array *result, const Sizes *sizes) {
+  int64_t start = size_of(node->attributes.start, sizes);
   bool skipped = node_guard(node) && broadcast_element(&operands[1], result, 0) == 0;
   for (int64_t i = 0; i < result->count; i++) {
     float value;
     switch (node_class(node)) {
     case CLASS_LEAF:
-      value = node->op == OP_SIZE ? (float)dim_evaluate(node->attributes.size, open_sizes) : node->attributes.literal;
+      value = node->op == OP_SIZE ? (float)size_of(node->attributes.size, sizes) : node->attributes.literal;
       break;
     case CLASS_FOLD: value = skipped ? node_fold_identity(node) : fold_element(node, operands, i); break;
     case CLASS_VIEW: value = view_element(node, operands, result, start, i); break;
@@ -152,8 +176,46 @@ static void compute(const Node *node, const Array *operands, const Array *result
     case CLASS_MATRIX: value = product_element(node, operands, result, i); break;
     default: value = map_element(node, operands, result, i); break;
     }
-    result->values[i] = dtype_round(node->dtype, value, node->attributes.saturate);
+    store(node, value, result->values, i);
   }
+}
+
+static void compute_each_part(const Node *node, const Arrays *const *operands, const Arrays *result, Sizes sizes) {
+  for (; sizes.expert < result->parts; sizes.expert++) {
+    Array parts[MAX_OPERANDS] = {0};
+    for (int i = 0; i < node->operand_count; i++)
+      parts[i] = *part_of(operands[i], sizes.expert);
+    compute(node, parts, &result->part[sizes.expert], &sizes);
+  }
+}
+
+// Its values are NULL if there is not enough memory.
+static Arrays allocate(Arena *arena, const Node *node, Sizes sizes) {
+  Arrays arrays = {.parts = MAX(node->experts, 1), .part = NEW_ARRAY(arena, Array, MAX(node->experts, 1))};
+  for (; sizes.expert < arrays.parts; sizes.expert++) {
+    arrays.part[sizes.expert] = array_of(node, &sizes);
+    if (__builtin_add_overflow(arrays.count, arrays.part[sizes.expert].count, &arrays.count))
+      return arrays;
+  }
+  float *next = arrays.values = calloc((size_t)MAX(arrays.count, 1), sizeof(float));
+  for (Array *part = arrays.part; next && part < arrays.part + arrays.parts; next += part++->count)
+    part->values = next;
+  return arrays;
+}
+
+// An i32 is kept with its own bits, just as an f32 is.
+static void unpack_input(const Node *input, const void *tensor, const Arrays *arrays) {
+  if (input->dtype != DTYPE_I32)
+    dtype_unpack(input->dtype, tensor, arrays->values, arrays->count);
+  else if (arrays->count)
+    memcpy(arrays->values, tensor, sizeof(int32_t) * (size_t)arrays->count);
+}
+
+static void pack_output(const Node *output, const Arrays *arrays, void *tensor) {
+  if (output->dtype != DTYPE_I32)
+    dtype_pack(output->dtype, arrays->values, tensor, arrays->count);
+  else if (arrays->count)
+    memcpy(tensor, arrays->values, sizeof(int32_t) * (size_t)arrays->count);
 }
 
 bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const *tensors, Observer *observe,
@@ -161,23 +223,32 @@ bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const 
   Arena scratch = arena_scratch(graph->arena);
   NodeList live = graph_live_nodes(graph, &scratch);
   int *uses_left = graph_count_uses(graph, live, &scratch);
-  Array *arrays = NEW_ARRAY(&scratch, Array, graph->nodes.count);
-  bool ok = true;
-  for (int n = 0; n < live.count; n++) {
+  Arrays *arrays = NEW_ARRAY(&scratch, Arrays, graph->nodes.count);
+  Sizes sizes = {open_sizes, .routed_rows = NEW_ARRAY(&scratch, int64_t *, graph->routings.count)};
+  bool ok = graph_check_routes(graph, live, &scratch);
+  for (int n = 0; ok && n < live.count; n++) {
     const Node *node = live.items[n];
-    Array operands[MAX_OPERANDS] = {0}, *result = &arrays[node->id];
-    *result = array_of(node, open_sizes);
-    if (!(result->values = calloc((size_t)MAX(result->count, 1), sizeof(float)))) {
+    const Arrays *operands[MAX_OPERANDS] = {0};
+    for (int i = 0; i < node->operand_count; i++)
+      operands[i] = &arrays[node->operands[i]->id];
+    if (node_is_order(node) && node->op != OP_SAVED) {
+      const Routing *routing = node_routing(node);
+      int64_t *rows = sizes.routed_rows[routing->index] = NEW_ARRAY(&scratch, int64_t, routing->experts);
+      count_routed_rows(node, operands[0], size_of(routing->slots, &sizes), rows);
+    }
+    Arrays *result = &arrays[node->id];
+    *result = allocate(&scratch, node, sizes);
+    if (!result->values) {
       ok = fail_at(graph->context, node->where, "out of memory for this %s", node_type_text(graph, node));
       break;
     }
-    for (int i = 0; i < node->operand_count; i++)
-      operands[i] = arrays[node->operands[i]->id];
     if (node->op == OP_INPUT)
-      dtype_unpack(node->dtype, tensors[node->attributes.index], result->values, result->count);
+      unpack_input(node, tensors[node->attributes.index], result);
+    else if (node_class(node) == CLASS_EXPERTS)
+      compute_experts_op(node, operands, result);
     else
-      compute(node, operands, result, open_sizes);
-    if (observe)
+      compute_each_part(node, operands, result, sizes);
+    if (observe && node->dtype != DTYPE_I32)
       observe(state, &(Evaluation){node, result->values, result->count, result, operands});
     for (int i = 0; i < node->operand_count; i++)
       if (!--uses_left[node->operands[i]->id]) {
@@ -186,10 +257,8 @@ bool graph_interpret(const Graph *graph, const int64_t *open_sizes, void *const 
       }
   }
   const int *places = graph_output_tensors(graph, &scratch);
-  for (int i = 0; ok && i < graph->outputs.count; i++) {
-    const Node *node = graph->outputs.items[i].node;
-    dtype_pack(node->dtype, arrays[node->id].values, tensors[places[i]], arrays[node->id].count);
-  }
+  for (int i = 0; ok && i < graph->outputs.count; i++)
+    pack_output(graph->outputs.items[i].node, &arrays[graph->outputs.items[i].node->id], tensors[places[i]]);
   EACH (node, live)
     free(arrays[(*node)->id].values);
   arena_release(&scratch);

@@ -3,12 +3,12 @@
 
 #include "ir/graph/graph.h"
 
-// One node's result, as an Observer sees it.
+// One node's result, as an Observer sees it. Experts' values follow one another.
 typedef struct {
   const Node *node;
   const float *values;
   int64_t count;
-  const struct Array *result, *operands;
+  const struct Arrays *result, *const *operands;
 } Evaluation;
 
 // What an elementwise op took from one operand, for the element of this index.

@@ -55,6 +55,9 @@ static Value evaluate_name(const Scope *scope, Name name) {
     dimension->used = true;
     return value_size(dimension->size);
   }
+  const Routing *routing = table_find(&scope->elaborator->graph->routing_by_name, name.text);
+  if (routing && position_is_users(name.where))
+    return value_size(dim_routed(routing));
   if (text_equal(name.text, "inf") || text_equal(name.text, "nan"))
     return value_tensor(graph_literal(scope->elaborator->graph, *name.text == 'i' ? INFINITY : NAN));
   return value_word(name.text);
@@ -74,7 +77,7 @@ static Value evaluate_all(Scope *scope, const ArgumentList *expressions) {
 static bool fold_sizes(Op op, Dim a, Dim b, Dim *result) {
   switch (op) {
   case OP_ADD: return dim_add(a, b, result);
-  case OP_SUB: return dim_add(a, (Dim){-b.factor, b.powers}, result);
+  case OP_SUB: return dim_add(a, dim_negate(b), result);
   case OP_DIV: return a.factor && dim_divide(a, b, result);
   case OP_MUL: *result = dim_multiply(a, b); return result->factor != INT64_MAX;
   default: return false;
@@ -87,7 +90,7 @@ static Value apply_operator(const Scope *scope, const Expr *expr, Value left, Va
   if (left.kind == VALUE_SIZE && right.kind == VALUE_SIZE && fold_sizes(expr->op, left.size, right.size, &folded.size))
     return folded;
   if (expr->op == OP_NEG && left.kind == VALUE_SIZE)
-    return (Value){.kind = VALUE_SIZE, .size = {-left.size.factor, left.size.powers}, .computed = left.computed};
+    return (Value){.kind = VALUE_SIZE, .size = dim_negate(left.size), .computed = left.computed};
   if (expr->op == OP_NEG && left.kind == VALUE_TENSOR && left.node->op == OP_LITERAL)
     return value_tensor(graph_literal(graph, -left.node->attributes.literal));
   Site site = scope_site(scope, expr->name.where, arena_format(graph->arena, "'%s'", ops[expr->op].symbol));

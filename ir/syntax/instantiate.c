@@ -60,8 +60,10 @@ static bool check_port_name(Context *context, Name name) {
 static bool add_input(Scope *scope, const Parameter *parameter) {
   Graph *graph = scope->elaborator->graph;
   const ArgumentList *axes = &parameter->shape->arguments;
+  DType dtype;
+  bool has_features = !dtype_parse(parameter->dtype.text, &dtype) || dtype != DTYPE_I32;
   for (int axis = 0; axis < axes->count; axis++)
-    if (!open_names_in(scope->elaborator, axes->items[axis].value, axis == axes->count - 1))
+    if (!open_names_in(scope->elaborator, axes->items[axis].value, has_features && axis == axes->count - 1))
       return false;
   Port port = {.name = parameter->name.text, .constant = text_equal(parameter->qualifier.text, "const")};
   port.role = text_equal(parameter->qualifier.text, "state") ? ROLE_STATE : ROLE_INPUT;
@@ -72,7 +74,6 @@ static bool add_input(Scope *scope, const Parameter *parameter) {
   Site site = scope_site(scope, parameter->dtype.where, NULL);
   Value dtype_word = value_word(parameter->dtype.text);
   Value sizes = elaborate_expression(&dimensions_only, parameter->shape);
-  DType dtype;
   Shape shape;
   if (!expect_dtype(&site, &dtype_word, &dtype) || !expect_shape(&site, &sizes, &shape, NULL))
     return false;
@@ -98,7 +99,8 @@ static bool add_outputs(Scope *scope, const ArgumentList *results) {
     Site site = scope_site(scope, expr->where, NULL);
     Value value = elaborate_expression(scope, expr);
     Node *node = expect_tensor(&site, &value);
-    if (!node || !check_not_block_scales(&site, NULL, node) || !check_port_name(graph->context, expr->name))
+    if (!node || !check_plain_layout(&site, NULL, node) || !check_shared(&site, NULL, node) ||
+        !check_port_name(graph->context, expr->name))
       return false;
     if (node->dtype == DTYPE_BOOL)
       return site_fail(&site, NULL, "an output cannot be bool; cast it to a float type");

@@ -87,6 +87,14 @@ static Value size_of(const Site *site, const Value *arguments) {
   return value_size(size);
 }
 
+static Value append(const Site *site, const Value *arguments) {
+  const Value *list = &arguments[0];
+  Value *items = NEW_ARRAY(site->graph->arena, Value, list->count + 1);
+  for (int i = 0; i <= list->count; i++)
+    items[i] = i < list->count ? list->items[i] : arguments[1];
+  return (Value){.kind = VALUE_LIST, .items = items, .count = list->count + 1};
+}
+
 static Value split(const Site *site, const Value *arguments) {
   const Node *x = expect_tensor(site, &arguments[0]);
   const Value *sizes = &arguments[1];
@@ -150,6 +158,7 @@ static const Intrinsic intrinsics[] = {
     {"rank_of", rank_of, {"x"}},
     {"size_of", size_of, {"x", "axis=all"}},
     {"split", split, {"x", "sizes", "axis=-1"}},
+    {"_append", append, {"list", "item"}},
     {"_apply_recipe", apply_recipe, {"recipe", "x", "w"}},
     {"state_for", state_for, {"tensor", "shape", "name"}},
     {"update", state_update, {"state", "value"}},

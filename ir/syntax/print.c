@@ -28,6 +28,8 @@ static void name_ports(const Graph *graph, const char **names, Table *taken) {
     table_claim_name(taken, graph->arena, words[i]);
   for (int i = 0; i < graph->open.count; i++)
     table_claim_name(taken, graph->arena, graph->open.names[i]);
+  EACH (routing, graph->routings)
+    table_claim_name(taken, graph->arena, (*routing)->name);
 }
 
 const char *node_describe(Arena *arena, const Node *node) {
@@ -36,7 +38,7 @@ const char *node_describe(Arena *arena, const Node *node) {
                      : node_class(node) == CLASS_MATRIX ? "product"
                                                         : ops[node->op].name;
   for (int steps = 0; steps < 2 * DEEPEST_EXPRESSION && !node->name && node->operand_count; steps++)
-    node = node->operands[node->op == OP_SELECT ? 2 : 0];
+    node = node->operands[node->op == OP_SELECT ? 2 : node->op == OP_GATHER_ROWS || node->op == OP_SCATTER_ROWS];
   return node->name ? arena_format(arena, "%s.%s", node->name, what) : what;
 }
 
@@ -57,7 +59,7 @@ const char **graph_name_nodes(const Graph *graph, const bool *also) {
     for (int i = 0; i < node->operand_count; i++)
       if (!names[node->operands[i]->id])
         depth[id] = MAX(depth[id], depth[node->operands[i]->id] + 1);
-    if (node->name || uses[id] > 1 || depth[id] >= DEEPEST_EXPRESSION || flagged)
+    if (node->name || node_is_order(node) || uses[id] > 1 || depth[id] >= DEEPEST_EXPRESSION || flagged)
       names[id] = table_claim_name(&taken, graph->arena,
                                    node->name ? node->name
                                    : flagged  ? node_describe(graph->arena, node)

@@ -1,8 +1,10 @@
 #include "ir/syntax/state.h"
 
 #include <ctype.h>
+#include <string.h>
 
 #include "ir/syntax/elaborate.h"
+#include "ir/typecheck/experts.h"
 #include "ir/typecheck/typecheck.h"
 
 static const Value error = {.kind = VALUE_ERROR};
@@ -35,6 +37,16 @@ static const char *state_name(const Site *site, const Value *name) {
   return valid ? table_claim_name(&site->scope->elaborator->port_names, site->graph->arena, text.data) : NULL;
 }
 
+// Each expert has state of its own, which callers hold as one stack.
+static Node *add_state(const Site *site, const char *name, Shape shape, int experts) {
+  if (experts) {
+    memmove(shape.dims + 1, shape.dims, sizeof(Dim) * (size_t)shape.rank++);
+    shape.dims[0] = dim_fixed(experts);
+  }
+  Node *state = graph_add_input(site->graph, (Port){.name = name, .role = ROLE_STATE}, DTYPE_F32, &shape, site->where);
+  return experts ? apply_experts_op(site, OP_UNSTACK, (Value[]){value_tensor(state)}) : state;
+}
+
 Value state_for(const Site *site, const Value *arguments) {
   Graph *graph = site->graph;
   const Node *owner = expect_tensor(site, &arguments[0]);
@@ -45,12 +57,16 @@ Value state_for(const Site *site, const Value *arguments) {
     site_fail(site, &arguments[1], "state outlives a call, so its shape must be fixed with -D");
     return error;
   }
+  if (owner->experts && shape.rank == MAX_RANK) {
+    site_fail(site, &arguments[1], "an expert's state has at most %d axes", MAX_RANK - 1);
+    return error;
+  }
   Table *states = &site->scope->elaborator->states;
   const char *key = arena_format(graph->arena, "%d %s", underlying(owner)->id, value_text(graph, &arguments[1]));
   Node *state = table_find(states, key);
   const char *name = state ? NULL : state_name(site, &arguments[2]);
   if (name) {
-    state = graph_add_input(graph, (Port){.name = name, .role = ROLE_STATE}, DTYPE_F32, &shape, site->where);
+    state = add_state(site, name, shape, owner->experts);
     table_put(states, graph->arena, key, state);
   }
   return value_tensor(state);
@@ -93,7 +109,13 @@ Value state_update(const Site *site, const Value *arguments) {
   Graph *graph = site->graph;
   Table *updates = &site->scope->elaborator->updates;
   Node *state = expect_tensor(site, &arguments[0]), *value = expect_tensor(site, &arguments[1]);
-  if (!state || !value || !check_not_block_scales(site, &arguments[1], value))
+  if (!state || !value || !check_plain_layout(site, &arguments[1], value))
+    return error;
+  if (state->op == OP_UNSTACK) {
+    value = build_stack(site, value, state->experts);
+    state = state->operands[0];
+  }
+  if (!value || !check_shared(site, &arguments[1], value))
     return error;
   Node *earlier = table_find_bytes(updates, &state->id, sizeof state->id);
   if (!node_has_role(graph, state, ROLE_STATE))

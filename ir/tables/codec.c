@@ -29,6 +29,8 @@ uint32_t dtype_encode(DType dtype, float value, bool saturate) {
   const DTypeInfo *info = &dtypes[dtype];
   if (dtype == DTYPE_BOOL)
     return value != 0;
+  if (dtype == DTYPE_I32) // Towards zero, and no further than the type's ends.
+    return isnan(value) ? 0 : (uint32_t)(int32_t)fmin(fmax(value, INT32_MIN), INT32_MAX);
   if (isnan(value))
     return info->nan_code;
   uint32_t code = info->largest_code + 1;
@@ -53,6 +55,8 @@ float dtype_decode(DType dtype, uint32_t code) {
   const DTypeInfo *info = &dtypes[dtype];
   if (dtype == DTYPE_BOOL)
     return (float)(code != 0);
+  if (dtype == DTYPE_I32)
+    return (float)(int32_t)code;
   uint32_t magnitude = code & (sign_bit(info) - 1);
   float sign = code & sign_bit(info) ? -1.0F : 1.0F;
   if (code == info->nan_code || magnitude > info->largest_code + info->has_infinity)

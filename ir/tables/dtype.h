@@ -11,9 +11,10 @@ typedef enum {
 } DType;
 
 typedef enum {
-  KIND_WIDE, // A float of 16 bits or more. Arithmetic works on these.
-  KIND_FP8,  // Only casts, views and scaled GEMMs take these.
-  KIND_BOOL, // The result of a comparison.
+  KIND_WIDE,  // A float of 16 bits or more. Arithmetic works on these.
+  KIND_FP8,   // Only casts, views and scaled GEMMs take these.
+  KIND_INDEX, // A whole number. Only casts, views and the choice of experts take these.
+  KIND_BOOL,  // The result of a comparison.
 } DTypeKind;
 
 typedef struct {

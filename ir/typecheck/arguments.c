@@ -37,6 +37,11 @@ void op_arguments(const Graph *graph, const Node *node, Value arguments[MAX_PARA
     next[0] = value_list(graph->arena,
                          (Value[]){value_integer(attributes->block[0]), value_integer(attributes->block[1])}, 2);
     next[1] = value_shape(graph->arena, &node->shape);
+  } else if (node->op == OP_ROUTE || node->op == OP_ROUTE_BY_ENDS) {
+    next[0] = node->op == OP_ROUTE ? value_integer(node->experts) : value_size(node_routing(node)->slots);
+    next[1] = value_word(node_routing(node)->name);
+  } else if (node->op == OP_STACK) {
+    next[0] = value_size(node->shape.dims[0]);
   } else if (node->op == OP_MATMUL) {
     next[0] = node->dtype == node->operands[0]->dtype ? value_word("none") : value_dtype(node->dtype);
   } else if (node->op == OP_SCALED_MATMUL) {

@@ -40,6 +40,9 @@ static Node *check_cast(const Site *site, Node *node, const Value *arguments) {
   bool clips_infinity = node->dtype == DTYPE_E5M2 && saturate;
   if (node->dtype == x->dtype && !clips_infinity && !node_is_literal(x))
     return x;
+  // Kernels and probes then see only floats going into an FP8 cast.
+  if (x->dtype == DTYPE_I32 && dtype_is_fp8(node->dtype) && !(node->operands[0] = build_cast(site, x, DTYPE_F32)))
+    return NULL;
   if (node->dtype == DTYPE_BOOL)
     return build_binary(site, OP_NE, build_cast(site, x, DTYPE_F32), graph_literal(site->graph, 0));
   return check_and_intern(site, node);
@@ -108,7 +111,7 @@ static bool expect_bound(const Site *site, const Value *argument, const Node *x,
   Dim size = x->shape.dims[axis];
   if (!expect_size(site, argument, bound))
     return false;
-  if (bound->factor && bound->powers != size.powers)
+  if (bound->factor && (bound->powers != size.powers || bound->routing != size.routing))
     return dim_is_fixed(size) ? site_fail(site, argument, "expected a fixed number, not %s", SIZE_TEXT(*bound))
                               : site_fail(site, argument, "axis %d of %s is open and cannot be sliced; fix it with -D",
                                           axis, TYPE_TEXT(x));
@@ -129,7 +132,7 @@ static Node *check_slice(const Site *site, Node *node, const Value *arguments) {
                   value_text(site->graph, &arguments[3]), axis, TYPE_TEXT(x));
   node->attributes.axis = axis;
   node->attributes.start = start;
-  dim_add(stop, (Dim){-start.factor, start.powers}, &node->shape.dims[axis]);
+  dim_add(stop, dim_negate(start), &node->shape.dims[axis]);
   return node_same_type(node, x) ? x : check_and_intern(site, node);
 }
 

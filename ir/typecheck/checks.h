@@ -14,5 +14,7 @@ bool check_operands(const Site *site, Op op, const Value *arguments, Node *node)
 Node *check_and_intern(const Site *site, Node *node);
 
 bool check_wide(const Site *site, const Value *argument, const Node *x);
-// Block scales are stored in a layout of their own, so only a GEMM can read them.
-bool check_not_block_scales(const Site *site, const Value *argument, const Node *x);
+// Block scales and routes are stored in layouts of their own, so only the ops that know those can read them.
+bool check_plain_layout(const Site *site, const Value *argument, const Node *x);
+// That it is one value, and not one for each expert.
+bool check_shared(const Site *site, const Value *argument, const Node *x);

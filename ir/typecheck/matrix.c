@@ -4,6 +4,17 @@
 
 #include "ir/typecheck/blocks.h"
 
+// Experts' GEMMs are grouped along one axis: the rows of the result, or the axis that is summed over.
+static bool check_grouping(const Site *site, const Node *node) {
+  const Node *a = node->operands[0];
+  bool has_experts = false;
+  for (int i = 0; i < node->operand_count; i++)
+    has_experts |= node->operands[i]->experts != 0;
+  Dim rows = shape_rows(&a->shape), grouped = rows.routing ? rows : shape_columns(&a->shape);
+  return !has_experts || (grouped.routing && grouped.factor == 1 && !shape_columns(&node->shape).routing) ||
+         site_fail(site, NULL, "an expert's rows must be the rows or the columns of its GEMM's first operand");
+}
+
 // a is [..., K]. b is a matrix with K on `inner_axis`.
 static bool check_product_shape(const Site *site, Node *node, const Value *arguments, int inner_axis) {
   const Node *a = node->operands[0], *b = node->operands[1];
@@ -23,12 +34,12 @@ static Node *check_epilogue(const Site *site, Node *node, const Value *arguments
     if (!(*present[i] = !value_is_word(&arguments[i], "none")))
       continue;
     const Node *operand = node->operands[node->operand_count++] = expect_tensor(site, &arguments[i]);
-    if (!operand || !check_not_block_scales(site, &arguments[i], operand))
+    if (!operand || !check_plain_layout(site, &arguments[i], operand))
       return NULL;
     if (!node_same_type(operand, &wanted[i]))
       return REFUSE(&arguments[i], "expected %s, not %s", TYPE_TEXT(&wanted[i]), TYPE_TEXT(operand));
   }
-  return check_and_intern(site, node);
+  return check_grouping(site, node) ? check_and_intern(site, node) : NULL;
 }
 
 static Node *check_matmul(const Site *site, Node *node, const Value *arguments) {

@@ -8,7 +8,8 @@ static Domain domain_of(const Gemm *gemm) { return (Domain){gemm->rows, gemm->co
 void generate_gemms(Schedule *schedule) {
   EACH (item, schedule->steps) {
     Step *step = *item;
-    if (step && step->is_gemm && tiling_suits(&step->gemm))
+    if (step && step->is_gemm &&
+        (step->gemm.result->experts || (schedule->fusions & GENERATE_GEMMS && tiling_suits(&step->gemm))))
       step_set_body(step, body_build(&schedule->boundaries, schedule->graph->arena, step->roots, step->roots,
                                      domain_of(&step->gemm)));
   }

@@ -7,6 +7,6 @@
 
 #include "passes/fusion/schedule.h"
 
-// Gives each FP8 GEMM a body that stores its result.
+// Gives each FP8 GEMM a body that stores its result, if that pass is on. Experts' GEMMs get one in any case.
 void generate_gemms(Schedule *schedule);
 void fuse_gemm_consumers(Schedule *schedule);

@@ -114,12 +114,13 @@ static void explain_gemm(const Explainer *explainer, const Gemm *gemm) {
   const char *name =
       explainer->names[result->id] ? explainer->names[result->id] : node_describe(explainer->arena, result);
   Remark about = {REMARK_NOTE, "place-copies", .where = result->where};
-  bool padded[] = {gemm->pad_result_rows, gemm->pad_result, gemm->operands[GEMM_A].pad_columns};
+  bool padded[] = {gemm->pad_result_rows, gemm->pad_result, gemm->operands[GEMM_A].pad_columns && !gemm->inner.routing};
   Dim sizes[] = {gemm->rows, gemm->columns, gemm->inner};
   for (int i = 0; i < COUNT_OF(sizes); i++)
     if (padded[i])
-      remark(explainer->graph, about, "cuBLASLt needs the %c of %s, which is %s, padded to a multiple of %d", "MNK"[i],
-             name, dim_text(explainer->arena, sizes[i], &explainer->graph->open), GEMM_ALIGNMENT);
+      remark(explainer->graph, about, "%s needs the %c of %s, which is %s, padded to a multiple of %d",
+             result->experts ? "the copy engine" : "cuBLASLt", "MNK"[i], name,
+             dim_text(explainer->arena, sizes[i], &explainer->graph->open), GEMM_ALIGNMENT);
   const Step *weights_cast =
       explainer->schedule->producer[schedule_holder(explainer->schedule, result->operands[GEMM_B])->id];
   bool casts_weight = result->op == OP_SCALED_MATMUL && weights_cast && weights_cast->phase == PHASE_FORWARD;

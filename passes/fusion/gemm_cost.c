@@ -34,7 +34,8 @@ static double epilogue_microseconds(const Body *body, Tiling tiling) {
     instructions += instructions_of(*term);
   EACH (write, body->writes)
     instructions += write->kind == WRITE_PLAIN ? 0.5 : 2;
-  return instructions * dim_estimate(domain_elements(body->domain, SPAN_FULL)) / (HELPER_SPEED * tiling.helpers);
+  return instructions * dim_estimate(dim_over_experts(domain_elements(body->domain, SPAN_FULL), body->experts)) /
+         (HELPER_SPEED * tiling.helpers);
 }
 
 static double traffic_microseconds(const Body *body) { return body_bytes_moved(body) / BYTES_A_MICROSECOND; }

@@ -112,7 +112,9 @@ static void detach_guarded(Trial *trial, StepList readers, NodeList gemms) {
   const Step *consumer = trial->fusion->consumer;
   EACH (item, readers) {
     Step *reader = *item;
-    if (!reader->body.guard || reader->is_gemm || !nodes_contain(consumer->reads, reader->roots.items[0]))
+    // Experts' GEMMs cannot leave early, since each expert has a guard of its own.
+    if (!reader->body.guard || reader->is_gemm || reader->body.experts ||
+        !nodes_contain(consumer->reads, reader->roots.items[0]))
       continue;
     Change change = {
         reader, reader->roots,

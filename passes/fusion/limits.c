@@ -32,7 +32,10 @@ const char *limits_obstacle(const Body *body, Fusions fusions) {
   int transposes = body_count_writes(body, WRITE_TRANSPOSED, SPAN_FULL);
   if (!(fusions & FUSE_TRANSPOSE) && transposes)
     return "fuse-transpose is off";
-  int full_loads = body_is_single_block(body) ? 0 : body_count_terms(body, TERM_LOAD, SPAN_FULL);
+  int full_loads = 0;
+  EACH (term, body->terms) // The rows that a short fold joins count as one.
+    full_loads += (*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL && !(*term)->access.rows.plus &&
+                  !body_is_single_block(body);
   if (body->terms.count > MOST_TERMS || full_loads > MOST_FULL_LOADS || transposes > MOST_TRANSPOSES ||
       body->reads.count + body->writes.count > MOST_BUFFERS)
     return "together they are too much work for one kernel";

@@ -20,6 +20,8 @@ static bool is_always_stored(const Schedule *schedule, Node *node) {
   OpClass class = node_class(node);
   if (class == CLASS_FOLD)
     return !fold_is_tiny(&schedule->boundaries.storage, node);
+  if (class == CLASS_EXPERTS)
+    return node_is_order(node) || node_restacks(node);
   return node->op == OP_INPUT || node->op == OP_SAVED || node->op == OP_BLOCK_SCALES || class == CLASS_MATRIX ||
          production_of(&schedule->boundaries.storage, node).kind == WRITE_TRANSPOSED;
 }
@@ -72,7 +74,7 @@ static bool can_update_in_place(const Materialiser *materialiser, const Port *ou
   for (int i = 0; reads_own && i < tree.inlined_count; i++) {
     const Node *node = tree.inlined[i];
     bool moves = node_class(node) == CLASS_FOLD || node_class(node) == CLASS_BLOCKWISE ||
-                 (node_class(node) == CLASS_VIEW && !node_is_reshape(node));
+                 node_class(node) == CLASS_EXPERTS || (node_class(node) == CLASS_VIEW && !node_is_reshape(node));
     if (moves && node->op != OP_SHIFT_IN)
       return false;
     shifts |= moves;
@@ -236,6 +238,8 @@ void materialise_values(Schedule *schedule) {
     boundaries->materialised[(*node)->id] =
         is_always_stored(schedule, *node) || tree_is_too_large(&materialiser, *node);
     separate_unfused(&materialiser, *node);
+    if (node_restacks(*node) || (*node)->op == OP_SCATTER_ROWS) // No kernel works both for each expert and for all.
+      boundaries->materialised[schedule_holder(schedule, (*node)->operands[(*node)->operand_count - 1])->id] = true;
   }
   assign_phases(&materialiser);
   EACH (node, materialiser.live)

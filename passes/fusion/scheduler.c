@@ -20,8 +20,7 @@ Schedule *schedule_build(Graph *graph, Fusions fusions) {
   merge_kernels(schedule);
   store_shared_values(schedule);
   drop_unread_values(schedule);
-  if (fusions & GENERATE_GEMMS)
-    generate_gemms(schedule);
+  generate_gemms(schedule);
   if (fusions & GENERATE_GEMMS && fusions & FUSE_GEMM_CONSUMERS) {
     fuse_gemm_consumers(schedule);
     drop_unread_values(schedule);

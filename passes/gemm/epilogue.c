@@ -76,7 +76,8 @@ static Node *absorb_either_side(void *state, Node *node) {
   for (int side = 1; side >= 0 && node->op == OP_ADD; side--) {
     Node *product = node->operands[side], *other = node->operands[1 - side], *gemm = sole_gemm_under(graph, product);
     assert(other);
-    if (gemm && (gemm->op == OP_MATMUL || absorber->takes_fp8) && !(reason = obstacle(gemm, node, product, other)))
+    if (gemm && !gemm->experts && (gemm->op == OP_MATMUL || absorber->takes_fp8) &&
+        !(reason = obstacle(gemm, node, product, other)))
       return absorb(graph, node, gemm, other);
   }
   if (reason)

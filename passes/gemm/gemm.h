@@ -20,6 +20,7 @@ typedef struct {
   Dim rows, columns, inner;
   bool pad_result, pad_result_rows;
   ScaleFormatId scales;
+  bool fast_accum; // The tensor cores keep the sums. For wide operands that loses nothing.
 } Gemm;
 
 Gemm gemm_describe(Node *node);

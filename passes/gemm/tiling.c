@@ -8,6 +8,8 @@ bool tiling_suits(const Gemm *gemm) {
   return result->op == OP_SCALED_MATMUL && !node_bias(result) && !node_addend(result) && !dim_is(gemm->columns, 1);
 }
 
+bool tiling_has_main_loop(const Gemm *gemm) { return gemm->operands[GEMM_A].node->dtype != DTYPE_F32; }
+
 // An f32 tile of that width would leave no room for the stages; a scale for each column and step, none for the sums.
 static bool can_be_wide(const Gemm *gemm) {
   return gemm->result->dtype != DTYPE_F32 && gemm->scales != SCALES_1X128_BY_1X128;
@@ -43,13 +45,14 @@ Tiling tiling_narrow(const Gemm *gemm, bool is_bare) {
 
 bool tiling_suits_wide(const Gemm *gemm) {
   return can_be_wide(gemm) && dim_estimate(gemm->columns) > NARROW &&
-         dim_estimate(gemm->rows) * dim_estimate(gemm->columns) >= FEWEST_WIDE_TILES * HEIGHT * WIDE;
+         dim_estimate(dim_over_experts(node_elements(gemm->result), gemm->result->experts)) >=
+             FEWEST_WIDE_TILES * HEIGHT * WIDE;
 }
 
 int tiling_stages(const Gemm *gemm, Tiling tiling, int bytes_for_each_helper, int *shared_bytes) {
-  enum { SHARED_MEMORY = 227 << 10, DEPTH = 128, ROW_PADDING = 8, BARRIERS = 128 };
+  enum { SHARED_MEMORY = 227 << 10, DEPTH = 128, ROW_PADDING = 8, BARRIERS_AND_NOTES = 256 };
   int stage = (HEIGHT + tiling.width) * (DEPTH + (int)sizeof(float));
-  int rest = HEIGHT * (tiling.width + ROW_PADDING) * dtypes[gemm->result->dtype].bytes + BARRIERS +
+  int rest = HEIGHT * (tiling.width + ROW_PADDING) * dtypes[gemm->result->dtype].bytes + BARRIERS_AND_NOTES +
              tiling.helpers * bytes_for_each_helper;
   int stages = (SHARED_MEMORY - rest) / stage;
   *shared_bytes = stages * stage + rest;
@@ -58,8 +61,8 @@ int tiling_stages(const Gemm *gemm, Tiling tiling, int bytes_for_each_helper, in
 
 // The rates are those of docs/studies.md.
 double tiling_microseconds(const Gemm *gemm, Tiling tiling, double results) {
-  double teraflops = gemm->result->attributes.fast_accum ? 1390 : gemm->scales == SCALES_1X128_BY_1X128 ? 900 : 1280;
+  double teraflops = gemm->fast_accum ? 1390 : gemm->scales == SCALES_1X128_BY_1X128 ? 900 : 1280;
   if (tiling.width == NARROW && can_be_wide(gemm))
     teraflops *= 0.93;
-  return 2 * results * dim_estimate(gemm->inner) / (1e6 * teraflops);
+  return 2 * results * dtypes[gemm->operands[GEMM_A].node->dtype].bytes * dim_estimate(gemm->inner) / (1e6 * teraflops);
 }

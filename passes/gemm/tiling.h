@@ -13,6 +13,8 @@ typedef struct {
 
 // Whether the generated GEMM can make this one.
 bool tiling_suits(const Gemm *gemm);
+// Whether wgmma takes its operands. Experts' GEMMs are generated even if it does not.
+bool tiling_has_main_loop(const Gemm *gemm);
 // Why one kernel cannot make both, as the two halves of its tiles; or NULL. They may be the same GEMM.
 const char *tiling_pair_obstacle(const Gemm *first, const Gemm *second);
 // Whether a kernel can make just `columns` of the result's columns, from `first` on.

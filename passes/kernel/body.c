@@ -13,7 +13,7 @@ typedef struct {
   int depth;
 } Builder;
 
-static const Access scalar_access = {SPAN_SCALAR, {1, 0}, 0}, row_access = {SPAN_ROW, {1, 0}, 0};
+static const Access scalar_access = {SPAN_SCALAR, .width.factor = 1}, row_access = {SPAN_ROW, .width.factor = 1};
 
 static Term *term_for(Builder *builder, Node *node, Access access);
 
@@ -26,8 +26,7 @@ static Term *refuse(Builder *builder, const char *reason) {
 static Term *find_term(const Builder *builder, const Node *node, Access access, const Shape *shape) {
   EACH (item, builder->body.terms) {
     Term *term = *item;
-    if (term->node == node && term->kind != TERM_COMBINE && term->access.span == access.span &&
-        dim_equal(term->access.width, access.width) && term->access.offset == access.offset &&
+    if (term->node == node && term->kind != TERM_COMBINE && access_equal(term->access, access) &&
         (term->shape == shape || (term->shape && shape && shape_equal(term->shape, shape))))
       return term;
   }
@@ -43,7 +42,23 @@ static void add_read(Builder *builder, Node *node) {
     PUSH(builder->arena, builder->body.reads, node);
 }
 
+static Node *holder_of(const Builder *builder, const Node *node) {
+  return builder->boundaries->storage.holder[node->id];
+}
+
+static void use_routing(Builder *builder, const Routing *routing) {
+  Node *route = routing ? builder->boundaries->storage.routes[routing->index] : builder->body.route;
+  if (builder->body.route && builder->body.route != route)
+    refuse(builder, "their rows are routed differently");
+  add_read(builder, builder->body.route = route);
+}
+
 static Term *add_term(Builder *builder, Term term) {
+  if (builder->body.experts && term.kind != TERM_ROUTE) {
+    use_routing(builder, node_routing(term.node));
+    if (term.kind == TERM_PRODUCT || node_class(term.node) == CLASS_FOLD)
+      use_routing(builder, node_routing(term.node->operands[0]));
+  }
   if (builder->body.refusal)
     return NULL;
   for (int i = 0; i < COUNT_OF(term.sources); i++)
@@ -54,13 +69,18 @@ static Term *add_term(Builder *builder, Term term) {
   return added;
 }
 
+// Whether it only stands for what another node has stored.
+static bool is_alias(const Builder *builder, const Node *node) {
+  return node->op == OP_SAVED || (node_restacks(node) && holder_of(builder, node) != node);
+}
+
 // The stored value through which the indexed path reads `node`.
 static Node *indexed_source(Builder *builder, Node *node) {
   bool *materialised = builder->boundaries->materialised;
   while (node_is_reshape(node) && !materialised[node->id])
     node = node->operands[0];
-  if (node->op == OP_SAVED)
-    node = builder->boundaries->storage.holder[node->id];
+  if (is_alias(builder, node))
+    node = holder_of(builder, node);
   if (builder->boundaries->may_materialise && !materialised[node->id])
     materialised[node->id] = builder->boundaries->did_materialise = true;
   if (!materialised[node->id] || makes(builder, node))
@@ -70,7 +90,7 @@ static Node *indexed_source(Builder *builder, Node *node) {
 
 static Term *indexed_op(Builder *builder, Node *node, Access access) {
   Term term = {TERM_INDEXED_OP, node, access, .span = access.span};
-  for (int i = 0; i < (node->op == OP_CONCAT ? 2 : 1); i++)
+  for (int i = 0; i < (node->op == OP_CONCAT || node_class(node) == CLASS_EXPERTS ? 2 : 1); i++)
     term.sources[i] = indexed_source(builder, node->operands[i]);
   if (node->op == OP_SHIFT_IN && (term.operands[0] = term_for(builder, node->operands[1], scalar_access)))
     term.span |= term.operands[0]->span;
@@ -88,19 +108,12 @@ static bool walks_last_axis(Access access, const Node *node) {
   return access.span & SPAN_COLUMN && dim_equal(access.width, shape_columns(&node->shape));
 }
 
-static Term *load(Builder *builder, Node *node, Access access) {
-  if (builder->boundaries->storage.pad_columns[node->id] && !walks_last_axis(access, node))
-    return indexed_load(builder, node, access, &node->shape);
-  return add_term(builder, (Term){TERM_LOAD, node, access, .span = access.span, .sources = {node}});
-}
-
-// Whether `part` has the axes of `whole` from `first` up to `end`, and 1 elsewhere.
-static bool has_only_axes(const Shape *part, const Shape *whole, int first, int end) {
-  for (int axis = 0; axis < whole->rank; axis++)
-    if (!dim_equal(shape_aligned(part, whole->rank, axis),
-                   axis >= first && axis < end ? whole->dims[axis] : dim_fixed(1)))
-      return false;
-  return true;
+// `source` holds the node. They differ only if one is a stack, and the other an expert's part of it.
+static Term *load(Builder *builder, Node *node, Node *source, Access access) {
+  if (builder->boundaries->storage.pad_columns[source->id] && !walks_last_axis(access, source))
+    return add_term(builder, (Term){TERM_INDEXED_LOAD, node, access, .span = access.span, .sources = {source},
+                                    .shape = &node->shape});
+  return add_term(builder, (Term){TERM_LOAD, node, access, .span = access.span, .sources = {source}});
 }
 
 static Term *broadcast_operand(Builder *builder, const Node *user, Node *operand, Access access) {
@@ -109,15 +122,10 @@ static Term *broadcast_operand(Builder *builder, const Node *user, Node *operand
     return term_for(builder, operand, access);
   if (dim_is(node_elements(operand), 1))
     return term_for(builder, operand, scalar_access);
-  for (int split = 0; access.span == SPAN_FULL && split <= whole->rank; split++) {
-    if (!dim_equal(shape_product(whole, split, whole->rank), access.width))
-      continue;
-    if (has_only_axes(&operand->shape, whole, 0, split))
-      return term_for(builder, operand, row_access);
-    if (has_only_axes(&operand->shape, whole, split, whole->rank))
-      return term_for(builder, operand, (Access){SPAN_COLUMN, access.width, access.offset});
-  }
-  return indexed_load(builder, operand, access, whole);
+  Access before;
+  return access_before_broadcast(access, whole, &operand->shape, &before)
+             ? term_for(builder, operand, before)
+             : indexed_load(builder, operand, access, whole);
 }
 
 static Term *elementwise(Builder *builder, Node *node, Access access) {
@@ -131,7 +139,8 @@ static Term *elementwise(Builder *builder, Node *node, Access access) {
 }
 
 static Term *shifted_columns(Builder *builder, Node *node, Access access, int64_t shift) {
-  return term_for(builder, node, (Access){access.span, shape_columns(&node->shape), access.offset + shift});
+  return term_for(builder, node,
+                  (Access){access.span, shape_columns(&node->shape), access.offset + shift, access.rows});
 }
 
 static Term *view(Builder *builder, Node *node, Access access) {
@@ -148,8 +157,49 @@ static Term *view(Builder *builder, Node *node, Access access) {
   return indexed_op(builder, node, access);
 }
 
+static bool walks_rows(Access access, const Node *node) {
+  return access.span & SPAN_ROW && dim_equal(access.width, shape_columns(&node->shape));
+}
+
+// A gather costs nothing by itself: the tree below it is laid over the rows that it picks.
+static Term *across_experts(Builder *builder, Node *node, Access access) {
+  if (node_restacks(node))
+    return load(builder, node, holder_of(builder, node->operands[0]), access);
+  Node *x = node->operands[1];
+  if (node->op == OP_GATHER_ROWS && walks_rows(access, node) && !access_maps_rows(access)) {
+    access.rows.gathered = true;
+    return term_for(builder, x, access);
+  }
+  if (node->op == OP_GATHER_ROWS || !walks_rows(access, node))
+    return indexed_op(builder, node, access);
+  Node *rows = indexed_source(builder, x), *route = holder_of(builder, node->operands[0]);
+  if (builder->boundaries->storage.pad_columns[rows->id] && !walks_last_axis(access, rows))
+    return indexed_op(builder, node, access);
+  return add_term(builder, (Term){TERM_LOAD, node, access, .span = access.span, .sources = {rows, route}});
+}
+
+static Term *combine(Builder *builder, Node *fold, Term *joined, Term *part) {
+  if (!joined || !part)
+    return part;
+  return add_term(
+      builder, (Term){TERM_COMBINE, fold, part->access, .span = joined->span | part->span, .operands = {joined, part}});
+}
+
+static Term *fold_in_place(Builder *builder, Node *fold, Access access) {
+  int length;
+  if (access.span != SPAN_FULL || access.rows.over.factor || dim_is(access.width, 1) ||
+      !fold_is_short(fold, access.width, &length))
+    return indexed_op(builder, fold, access);
+  Term *joined = NULL;
+  for (int index = 0; index < length; index++)
+    joined =
+        combine(builder, fold, joined, term_for(builder, fold->operands[0], access_before_fold(access, length, index)));
+  return joined ? add_term(builder, (Term){TERM_SHORT_FOLD, fold, access, .span = joined->span, .operands = {joined}})
+                : NULL;
+}
+
 static Access piece_access(const Builder *builder, Span span, Dim width, int piece) {
-  return (Access){span, width, piece * builder->body.domain.columns.factor};
+  return (Access){span, width, .offset = piece * builder->body.domain.columns.factor};
 }
 
 // The width of a production's source when it is laid over this domain's rows, or 0 pieces if it cannot be.
@@ -168,14 +218,9 @@ static Term *fold_operand(Builder *builder, Node *fold, const Production *produc
   Dim width;
   int pieces = pieces_of(builder, production, &width);
   Term *joined = NULL;
-  for (int piece = 0; piece < pieces; piece++) {
-    Term *part = term_for(builder, production->source, piece_access(builder, SPAN_FULL, width, piece));
-    if (!part)
-      return NULL;
-    joined = joined ? add_term(builder, (Term){TERM_COMBINE, fold, part->access, .span = joined->span | part->span,
-                                               .operands = {joined, part}})
-                    : part;
-  }
+  for (int piece = 0; piece < pieces; piece++)
+    joined = combine(builder, fold, joined,
+                     term_for(builder, production->source, piece_access(builder, SPAN_FULL, width, piece)));
   return joined ? joined : refuse(builder, "their shapes differ");
 }
 
@@ -188,7 +233,7 @@ static Term *row_fold(Builder *builder, Node *fold, Term *operand) {
 // A fold or transpose that this same kernel makes can be used only if a thread block sees all of its operand.
 static Term *finished_here(Builder *builder, Node *node, Access access, const Production *production) {
   bool per_row = access.span == SPAN_ROW || (access.span == SPAN_SCALAR && dim_is(builder->body.domain.rows, 1));
-  if (production->kind != WRITE_FOLDED || production->result != SPAN_ROW || !per_row) {
+  if (production->kind != WRITE_FOLDED || production->result != SPAN_ROW || !per_row || access_maps_rows(access)) {
     builder->body.awaited = node;
     return refuse(builder, "one needs a result that is complete only when the other's kernel ends");
   }
@@ -200,14 +245,14 @@ static Term *finished_here(Builder *builder, Node *node, Access access, const Pr
 // A square tile of f32 values would not fit in shared memory.
 static bool transposes_f32(const Builder *builder) {
   EACH (root, builder->roots)
-    if ((*root)->op == OP_TRANSPOSE && (*root)->dtype == DTYPE_F32)
+    if ((*root)->op == OP_TRANSPOSE && dtypes[(*root)->dtype].bytes == sizeof(float))
       return true;
   return false;
 }
 
 static Term *blockwise(Builder *builder, Node *node, Access access) {
   bool in_tiles = node->op == OP_BLOCK_AMAX && access.span == SPAN_FULL && walks_last_axis(access, node) &&
-                  domain_follows_blocks(builder->body.domain, access.width, access.offset);
+                  !access_maps_rows(access) && domain_follows_blocks(builder->body.domain, access.width, access.offset);
   if (!in_tiles || builder->body.guard || transposes_f32(builder))
     return indexed_op(builder, node, access);
   Term *operand = term_for(builder, node->operands[0], access);
@@ -217,7 +262,8 @@ static Term *blockwise(Builder *builder, Node *node, Access access) {
 
 static const char *product_obstacle(const Builder *builder, const Gemm *gemm, Access access) {
   const Body *body = &builder->body;
-  if (access.span != SPAN_FULL || !dim_equal(access.width, gemm->columns) || !dim_equal(body->domain.rows, gemm->rows))
+  if (access.span != SPAN_FULL || access_maps_rows(access) || !dim_equal(access.width, gemm->columns) ||
+      !dim_equal(body->domain.rows, gemm->rows))
     return "their shapes differ";
   if (!tiling_can_slice(gemm, access.offset, body->domain.columns))
     return "it takes a slice of the result that does not line up with the GEMM's tiles";
@@ -232,7 +278,7 @@ static Term *product(Builder *builder, Node *node, Access access) {
   if (product_obstacle(builder, &gemm, access))
     return refuse(builder, product_obstacle(builder, &gemm, access));
   for (GemmRole role = 0; role < GEMM_OPERAND_COUNT; role++) {
-    Node *operand = gemm.operands[role].node ? builder->boundaries->storage.holder[gemm.operands[role].node->id] : NULL;
+    Node *operand = gemm.operands[role].node ? holder_of(builder, gemm.operands[role].node) : NULL;
     if (makes(builder, operand))
       refuse(builder, "the GEMM needs one of its results");
     add_read(builder, operand);
@@ -251,8 +297,10 @@ static Term *compute(Builder *builder, Node *node, Access access) {
     if (production.kind != WRITE_PLAIN)
       return finished_here(builder, node, access, &production);
   }
+  if (node_class(node) == CLASS_EXPERTS)
+    return across_experts(builder, node, access);
   if (node_class(node) == CLASS_FOLD)
-    return indexed_op(builder, node, access);
+    return fold_in_place(builder, node, access);
   if (node_class(node) == CLASS_BLOCKWISE)
     return blockwise(builder, node, access);
   return node_class(node) == CLASS_VIEW ? view(builder, node, access) : elementwise(builder, node, access);
@@ -261,8 +309,8 @@ static Term *compute(Builder *builder, Node *node, Access access) {
 // A guarded kernel seldom runs, so it takes its own row statistics. Waiting for another kernel's would keep that kernel
 // from fusing with what comes after the guard.
 static bool folds_again(const Builder *builder, Node *node, Access access) {
-  if (!builder->body.guard || builder->gemms.count || access.span != SPAN_ROW ||
-      builder->boundaries->reloaded[node->id])
+  if (!builder->body.guard || builder->gemms.count || access.span != SPAN_ROW || access_maps_rows(access) ||
+      node->experts != builder->body.experts || builder->boundaries->reloaded[node->id])
     return false;
   Production production = production_of(&builder->boundaries->storage, node);
   return production.kind == WRITE_FOLDED && production.result == SPAN_ROW && domain_holds_rows(production.domain) &&
@@ -274,10 +322,15 @@ static Term *term_for(Builder *builder, Node *node, Access access) {
     return NULL;
   if (dim_is(node_elements(node), 1))
     access = scalar_access;
-  bool saved = node->op == OP_SAVED;
-  node = saved ? builder->boundaries->storage.holder[node->id] : node;
+  if (node_is_fp8_cast(node) && (access.rows.over.factor || node->experts != builder->body.experts))
+    indexed_source(builder, node); // Storing it is cheaper than casting it again, and --stats then counts it once.
+  bool is_stored = is_alias(builder, node);
+  Node *source = is_stored ? holder_of(builder, node) : node;
+  node = source->experts == node->experts ? source : node;
   bool loaded = !makes(builder, node) && // In prepare, one kernel can both make a value and use it as saved.
-                (saved || (builder->boundaries->materialised[node->id] && !folds_again(builder, node, access)));
+                (is_stored || (builder->boundaries->materialised[node->id] && !folds_again(builder, node, access)));
+  if (loaded && makes(builder, source))
+    return refuse(builder, "one indexes into a value that is not stored yet");
   if (!loaded && builder->boundaries->reloaded[node->id])
     return refuse(builder, "fuse-producers is off");
   Term *term = find_term(builder, node, access, NULL);
@@ -285,7 +338,7 @@ static Term *term_for(Builder *builder, Node *node, Access access) {
     return term;
   if (builder->depth++ > DEEPEST_TREE)
     return refuse(builder, "together they are too much work for one kernel");
-  term = loaded ? load(builder, node, access) : compute(builder, node, access);
+  term = loaded ? load(builder, node, source, access) : compute(builder, node, access);
   builder->depth--;
   return term;
 }
@@ -297,7 +350,7 @@ static int place_plain(const Builder *builder, const Node *node, Access *access)
   bool padded = builder->boundaries->storage.pad_columns[node->id];
   if (dim_divide(elements, domain.rows, &width) && domain_pieces(domain, width) &&
       (!padded || dim_equal(width, shape_columns(&node->shape)))) {
-    *access = (Access){SPAN_FULL, width, 0};
+    *access = (Access){SPAN_FULL, .width = width};
     return domain_pieces(domain, width);
   }
   int column_pieces = domain_pieces(domain, elements);
@@ -306,8 +359,14 @@ static int place_plain(const Builder *builder, const Node *node, Access *access)
   else if (dim_equal(elements, domain.rows) && (!column_pieces || dim_is(shape_columns(&node->shape), 1)))
     *access = row_access;
   else
-    *access = (Access){SPAN_COLUMN, elements, 0};
+    *access = (Access){SPAN_COLUMN, .width = elements};
   return padded ? 0 : access->span == SPAN_COLUMN ? column_pieces : 1;
+}
+
+static void add_route(Builder *builder, Node *route) {
+  Term *term = add_term(builder, (Term){TERM_ROUTE, route, row_access, .span = SPAN_ROW,
+                                        .sources = {indexed_source(builder, route->operands[0])}});
+  PUSH(builder->arena, builder->body.writes, (Write){WRITE_PLAIN, route, row_access, term});
 }
 
 static void add_writes(Builder *builder, Node *node) {
@@ -344,8 +403,8 @@ static void add_writes(Builder *builder, Node *node) {
 }
 
 static bool is_flat(const Builder *builder, const Node *node, Access access) {
-  bool dense =
-      dim_equal(access.width, builder->body.domain.columns) && !builder->boundaries->storage.pad_columns[node->id];
+  bool dense = dim_equal(access.width, builder->body.domain.columns) && !access_maps_rows(access) &&
+               node->op != OP_SCATTER_ROWS && !builder->boundaries->storage.pad_columns[holder_of(builder, node)->id];
   return access.span == SPAN_SCALAR || (access.span == SPAN_FULL && dense);
 }
 
@@ -356,6 +415,7 @@ static const char *epilogue_obstacle(const Builder *builder) {
     return "it needs whole rows, and a GEMM makes its result in tiles";
   if (body_needs_square_tiles(body))
     return "it takes scales from 128 rows, which is more than the epilogue's warps can hold";
+
   return body_widest_transpose(body) > (body_has_blocks(body) ? 1 : 2)
              ? "its transposed copy would not fit beside the GEMM's tiles"
              : NULL;
@@ -376,6 +436,8 @@ static Layout choose_layout(Builder *builder) {
       refuse(builder, "a block cannot both hold whole rows and take scales from 128 of them");
     else if (transposes)
       refuse(builder, "a block cannot both hold whole rows and write a transposed tile");
+    else if (body->experts && column_folds)
+      refuse(builder, "a block of an expert's whole rows has too few of them to fold its columns");
     else if (!domain_holds_rows(body->domain) || column_folds * body->domain.columns.factor > LONGEST_HELD_ROW)
       refuse(builder, "the rows are too long to hold in registers");
     return LAYOUT_ROWS;
@@ -383,9 +445,10 @@ static Layout choose_layout(Builder *builder) {
   if (body_count_writes(body, WRITE_FOLDED, SPAN_ROW) && domain_holds_rows(body->domain) && !transposes &&
       !column_folds)
     return LAYOUT_ROWS;
-  bool flat = !transposes;
+  bool flat = !transposes && !domain_elements(body->domain, SPAN_FULL).routing;
   EACH (term, body->terms)
-    flat = flat && ((*term)->kind == TERM_COMPUTE || is_flat(builder, (*term)->node, (*term)->access));
+    flat = flat && ((*term)->kind == TERM_COMPUTE || (*term)->kind == TERM_SHORT_FOLD ||
+                    is_flat(builder, (*term)->node, (*term)->access));
   EACH (write, body->writes)
     flat = flat && is_flat(builder, write->node, write->access);
   return flat ? LAYOUT_FLAT : LAYOUT_TILES;
@@ -396,10 +459,18 @@ Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, NodeList g
                      .arena = arena,
                      .roots = roots,
                      .gemms = gemms,
-                     .body = {.domain = domain, .is_served = boundaries->is_served}};
+                     .body = {.domain = domain,
+                              .experts = roots.count ? roots.items[0]->experts : 0,
+                              .is_served = boundaries->is_served}};
+  EACH (root, roots)
+    if ((*root)->experts != builder.body.experts || (node_is_order(*root) && roots.count > 1))
+      refuse(&builder, node_is_order(*root) ? "sorting takes a kernel of its own"
+                                            : "one works on each expert, and the other does not");
+  if (!roots.count || !node_is_order(roots.items[0]))
+    use_routing(&builder, domain_elements(domain, SPAN_FULL).routing);
   EACH (root, roots)
     if (!boundaries->unread[(*root)->id] && !builder.body.refusal)
-      add_writes(&builder, *root);
+      (node_is_order(*root) ? add_route : add_writes)(&builder, *root);
   if (builder.body.refusal)
     return builder.body;
   builder.body.layout = choose_layout(&builder);

@@ -2,22 +2,15 @@
 // back to materialised values and laid over the kernel's domain, which gives a list of terms and a list of writes.
 #pragma once
 
-#include "passes/kernel/domain.h"
-
-// Which elements of a value the domain covers: position (r, c) is the value's flat index r * width + offset + c,
-// without the r or the c if the span lacks it. So a reshape changes nothing, and a last-axis slice or concat only the
-// offset.
-typedef struct {
-  Span span;
-  Dim width;
-  int64_t offset;
-} Access;
+#include "passes/kernel/access.h"
 
 typedef enum {
-  TERM_LOAD,
+  TERM_LOAD,       // If its node is a scatter, each slot's row is looked up in the route, which is the second source.
+  TERM_ROUTE,      // Sorts the slots. It has a kernel to itself.
   TERM_PRODUCT,    // The result of a GEMM whose main loop this kernel runs.
   TERM_COMPUTE,    // An elementwise op, a cast or a literal.
   TERM_COMBINE,    // Joins two pieces of a fold's operand, when that is wider than the domain.
+  TERM_SHORT_FOLD, // Ends a fold whose few rows have been joined like pieces.
   TERM_ROW_FOLD,   // A reduction along a row, complete at once because a block holds whole rows.
   TERM_BLOCK_AMAX, // Complete at once because tiles line up with the 128-blocks.
   // The indexed path: each element finds its own address in stored operands.
@@ -54,6 +47,8 @@ typedef struct {
   const char *refusal; // Why these roots cannot be one kernel, or NULL.
   const Node *awaited; // If that is why: a value that one root needs, and that is whole only when the kernel ends.
   Domain domain;
+  int experts; // If not 0, the domain is one expert's, and the kernel does the same for each.
+  Node *route; // If any size depends on a routing.
   Layout layout;
   LIST(Term *) terms; // Operands first.
   // Those of its terms. If it has any, it is a generated GEMM, and its other terms are the epilogue.
@@ -81,6 +76,9 @@ Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, NodeList g
 
 // Whether it is a generated GEMM that only stores its result.
 bool body_is_bare_gemm(const Body *body);
+// Whether cuBLASLt can do all of its work, so that its kernel need not run.
+bool body_can_be_left_to_library(const Body *body);
+bool body_is_route(const Body *body);
 int body_count_terms(const Body *body, TermKind kind, Span span);
 int body_count_writes(const Body *body, WriteKind kind, Span span);
 int body_count_indexed(const Body *body); // Scalars cost nothing, and are not counted.
@@ -89,6 +87,8 @@ int body_widest_transpose(const Body *body);
 // Whether it takes block amaxes or writes block scales.
 bool body_has_blocks(const Body *body);
 bool body_casts_to_fp8(const Body *body);
+// Whether it is a load whose rows are other than the domain's own.
+bool term_picks_rows(const Term *term);
 // Whether it is an amax that needs all the rows of a tile.
 bool term_spans_tile(const Term *term);
 // Whether its tiles must be 128 x 128, to line up with blocks of that height.

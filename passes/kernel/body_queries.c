@@ -6,6 +6,10 @@ bool body_is_bare_gemm(const Body *body) {
          body->writes.items[0].node == body->products.items[0]->node;
 }
 
+bool body_can_be_left_to_library(const Body *body) { return body_is_bare_gemm(body) && !body->experts; }
+
+bool body_is_route(const Body *body) { return body_count_terms(body, TERM_ROUTE, SPAN_ROW); }
+
 int body_count_terms(const Body *body, TermKind kind, Span span) {
   int count = 0;
   EACH (term, body->terms)
@@ -47,6 +51,10 @@ bool body_casts_to_fp8(const Body *body) {
   return casts;
 }
 
+bool term_picks_rows(const Term *term) {
+  return term->kind == TERM_LOAD && (term->sources[1] || access_maps_rows(term->access));
+}
+
 bool term_spans_tile(const Term *term) { return term->kind == TERM_BLOCK_AMAX && term->node->attributes.block[0] > 1; }
 
 bool body_needs_square_tiles(const Body *body) {
@@ -72,16 +80,18 @@ bool body_computes(const Body *body, const Node *node) {
 }
 
 static Dim bytes_of(Dim elements, const Node *node) {
-  return dim_multiply(elements, dim_fixed(dtypes[node->dtype].bytes));
+  return dim_multiply(dim_over_experts(elements, node->experts), dim_fixed(dtypes[node->dtype].bytes));
 }
 
 Dim term_bytes_read(const Body *body, const Term *term) {
   if (!term->sources[0] || (body->guard && term->index > body->guard->index))
     return dim_fixed(0);
-  bool whole_source =
-      term->kind == TERM_INDEXED_LOAD || (term->kind == TERM_INDEXED_OP && node_class(term->node) != CLASS_VIEW);
-  return bytes_of(whole_source ? node_elements(term->sources[0]) : domain_elements(body->domain, term->span),
-                  term->node);
+  bool moves = node_class(term->node) == CLASS_VIEW || node_class(term->node) == CLASS_EXPERTS;
+  if (term->kind == TERM_INDEXED_LOAD || (term->kind == TERM_INDEXED_OP && !moves))
+    return dim_multiply(dim_over_experts(node_elements(term->sources[0]), term->sources[0]->experts),
+                        dim_fixed(dtypes[term->node->dtype].bytes));
+  Dim bytes = bytes_of(domain_elements(body->domain, term->span), term->node), distinct;
+  return dim_divide(bytes, term->access.rows.over, &distinct) ? distinct : bytes;
 }
 
 Dim write_bytes(const Body *body, const Write *write) {

@@ -2,13 +2,15 @@
 
 static Domain as_matrix(const Node *node) { return (Domain){shape_rows(&node->shape), shape_columns(&node->shape)}; }
 
-// Trailing axes of size 1 would make rows of one element.
+// Trailing axes of size 1 would make rows of one element. An expert's rows stay rows all the same.
 static Domain widest_matrix(const Node *node) {
   while (node_is_reshape(node))
     node = node->operands[0];
   Shape shape = node->shape;
   while (shape.rank && dim_is(shape_columns(&shape), 1))
     shape.rank--;
+  if (shape.rank == 1 && shape.dims[0].routing)
+    return (Domain){shape.dims[0], dim_fixed(1)};
   return (Domain){shape_rows(&shape), shape_columns(&shape)};
 }
 
@@ -56,6 +58,18 @@ bool fold_is_tiny(const Storage *storage, const Node *node) {
   Dim count = node_elements(node->operands[0]);
   return storage->holder[node->operands[0]->id]->op == OP_INPUT && dim_is_fixed(count) &&
          count.factor <= LARGEST_TINY_FOLD;
+}
+
+bool fold_is_short(const Node *fold, Dim width, int *length) {
+  const Shape *shape = &fold->operands[0]->shape;
+  unsigned axes = fold->attributes.axes;
+  if (!axes || node_guard(fold))
+    return false;
+  int first = __builtin_ctz(axes), end = first + __builtin_popcount(axes);
+  Dim folded = shape_product(shape, first, end);
+  *length = (int)MIN(folded.factor, LONGEST_SHORT_FOLD);
+  return axes >> end == 0 && *length && dim_is(folded, *length) &&
+         dim_equal(shape_product(shape, end, shape->rank), width);
 }
 
 bool block_scales_are_transposed(const Node *scales) {

@@ -7,6 +7,7 @@ enum {
   LONGEST_HELD_ROW = 16384,    // The elements that one thread block's registers can hold.
   MAX_PIECES = 8,              // A value that is wider than the domain is made in pieces, side by side.
   LARGEST_TINY_FOLD = 32,      // See fold_is_tiny.
+  LONGEST_SHORT_FOLD = 16,     // See fold_is_short.
   LARGEST_SINGLE_BLOCK = 2048, // A flat kernel of this many elements is one block.
 };
 
@@ -29,6 +30,8 @@ typedef struct {
 
 // Whether it reduces a few values of an input, such as an amax history. Each thread then does that for itself.
 bool fold_is_tiny(const Storage *storage, const Node *node);
+// Whether it joins a few neighbouring rows of this width, as a weighted sum of experts does. `length` is how many.
+bool fold_is_short(const Node *fold, Dim width, int *length);
 Production production_of(const Storage *storage, Node *node);
 // Whether these block scales belong to a transposed copy, and so are written from the matrix before it is transposed.
 bool block_scales_are_transposed(const Node *scales);

@@ -5,7 +5,7 @@
 #include "ir/typecheck/typecheck.h"
 
 static Node *same_rows(Node *node) {
-  while (node->op == OP_SAVED || (node_is_reshape(node) && node_keeps_rows(node)))
+  while (node->op == OP_SAVED || node->op == OP_UNSTACK || (node_is_reshape(node) && node_keeps_rows(node)))
     node = node->operands[0];
   return node;
 }
@@ -27,7 +27,7 @@ static void mark_padding(Storage *storage, const Gemm *gemm) {
 Storage storage_analyse(const Graph *graph, Arena *arena) {
   int count = graph->nodes.count;
   Storage storage = {NEW_ARRAY(arena, Node *, count), NEW_ARRAY(arena, bool, count), NEW_ARRAY(arena, bool, count),
-                     NEW_ARRAY(arena, bool, count)};
+                     NEW_ARRAY(arena, bool, count), NEW_ARRAY(arena, Node *, graph->routings.count)};
   NodeList live = graph_live_nodes(graph, arena);
   EACH (node, live)
     if (node_class(*node) == CLASS_MATRIX) {
@@ -35,11 +35,15 @@ Storage storage_analyse(const Graph *graph, Arena *arena) {
       mark_padding(&storage, &gemm);
     }
   EACH (item, live) {
-    Node *node = *item,
-         *shared = node_is_reshape(node) || node->op == OP_SAVED ? storage.holder[node->operands[0]->id] : NULL;
-    bool shares = shared && (node_keeps_rows(node) || (!is_padded(&storage, node) && !is_padded(&storage, shared)));
+    Node *node = *item, *shared = node_is_reshape(node) || node_restacks(node) || node->op == OP_SAVED
+                                      ? storage.holder[node->operands[0]->id]
+                                      : NULL;
+    bool keeps_padding = shared && node_keeps_rows(node) && !(node->op == OP_STACK && is_padded(&storage, node));
+    bool shares = shared && (keeps_padding || (!is_padded(&storage, node) && !is_padded(&storage, shared)));
     storage.holder[node->id] = shares ? shared : node;
     storage.saved[storage.holder[node->id]->id] |= node->op == OP_SAVED;
+    if (node_is_order(node))
+      storage.routes[node_routing(node)->index] = storage.holder[node->id];
   }
   return storage;
 }
@@ -48,25 +52,35 @@ static Node *copy_of(Graph *graph, Node *node) {
   return build_unary(&(Site){.graph = graph, .where = node->where}, OP_COPY, node);
 }
 
-// A scale is a dense vector, which a GEMM's result with one column is not.
+// A scale is a dense vector, which a GEMM's result with one column is not. Callers and folds write no padding.
 static bool needs_copy(const GemmOperand *operand, GemmRole role) {
   Node *source = operand->node ? same_rows(operand->node) : NULL;
   if (source && role >= GEMM_SCALE_A && source->op == OP_SCALED_MATMUL)
     return true;
-  return source && source->op == OP_INPUT && (operand->pad_columns || operand->pad_rows);
+  return source && (source->op == OP_INPUT || node_class(source) == CLASS_FOLD) &&
+         (operand->pad_columns || operand->pad_rows);
 }
 
+static Node *turned(Graph *graph, Node *node) {
+  return build_unary(&(Site){.graph = graph, .where = node->where}, OP_TRANSPOSE, node);
+}
+
+// A generated GEMM takes b as [N, K]. Under a transpose, a wide GEMM's operand is that.
 static Node *copy_gemm_operands(void *graph, Node *node) {
-  if (node->op != OP_SCALED_MATMUL)
+  if (node_class(node) != CLASS_MATRIX || (node->op == OP_MATMUL && !node->experts))
     return node;
   Gemm gemm = gemm_describe(node);
   Node *operands[MAX_OPERANDS];
   memcpy(operands, node->operands, sizeof operands);
+  if (gemm.operands[GEMM_B].transposed)
+    gemm.operands[GEMM_B].node = turned(graph, operands[GEMM_B]);
   for (GemmRole role = 0; role <= GEMM_SCALE_B; role++) {
-    if (needs_copy(&gemm.operands[role], role) && !(operands[role] = copy_of(graph, operands[role])))
-      return NULL;
+    const GemmOperand *operand = &gemm.operands[role];
+    Node *placed = needs_copy(operand, role) ? copy_of(graph, operand->node) : operand->node;
+    if (placed)
+      operands[role] = node->op == OP_MATMUL && role == GEMM_B ? turned(graph, placed) : placed;
   }
-  return graph_with_operands(graph, node, operands);
+  return ((Graph *)graph)->context->error ? NULL : graph_with_operands(graph, node, operands);
 }
 
 // New state is written last of all, by a copy that nothing else uses. Its operand may have to be stored before that, so

@@ -5,9 +5,10 @@
 
 // Each array is indexed by node id.
 typedef struct {
-  Node **holder;                // The node whose buffer holds this one: a reshape, or a `saved`, shares its operand's.
+  Node **holder; // The node whose buffer holds this one. A reshape, a restacking or a `saved` shares its operand's.
   bool *pad_columns, *pad_rows; // Its buffer is rounded up to GEMM_ALIGNMENT along that axis.
   bool *saved;                  // Backward reads it, so it lies in the caller's `saved` area.
+  Node **routes;                // By the index of their routing.
 } Storage;
 
 Storage storage_analyse(const Graph *graph, Arena *arena);

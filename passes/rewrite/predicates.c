@@ -18,6 +18,11 @@ static Value has_rows(const Site *site, const Value *arguments) {
   return value_bool(x[0]->shape.rank > 1);
 }
 
+static Value has_experts(const Site *site, const Value *arguments) {
+  TENSORS(x, 1);
+  return value_bool(x[0]->experts);
+}
+
 static Value is_literal(const Site *site, const Value *arguments) {
   TENSORS(x, 1);
   return value_bool(node_is_literal(x[0]));
@@ -166,6 +171,7 @@ static Value scale_of(const Site *site, const Value *arguments) {
 
 static const Intrinsic predicates[] = {
     {"has_rows", has_rows, {"x"}},
+    {"has_experts", has_experts, {"x"}},
     {"is_literal", is_literal, {"x"}},
     {"covers", covers, {"lo", "hi", "type"}},
     {"holds", holds, {"type", "x"}},

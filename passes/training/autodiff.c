@@ -1,5 +1,6 @@
 #include "passes/training/autodiff.h"
 
+#include "ir/typecheck/experts.h"
 #include "ir/typecheck/typecheck.h"
 
 typedef struct {
@@ -33,7 +34,7 @@ static bool is_active(const Sweep *sweep, const Value *value) {
 }
 
 static bool depends_on_active(const Sweep *sweep, const Node *node) {
-  if (node->op == OP_STOP_GRADIENT || node->dtype == DTYPE_BOOL)
+  if (node->op == OP_STOP_GRADIENT || node->dtype == DTYPE_BOOL || node->dtype == DTYPE_I32)
     return false;
   bool active = false;
   if (node->op == OP_CALL) {
@@ -47,10 +48,17 @@ static bool depends_on_active(const Sweep *sweep, const Node *node) {
   return active;
 }
 
-// Sums over the axes along which `target` was broadcast, and rounds to its type.
+static Node *sum_over(const Site *site, Node *x, Value *axes, int count) {
+  return op_apply(
+      site, OP_SUM,
+      (Value[]){value_tensor(x), value_list(site->graph->arena, axes, count), value_bool(false), value_word("none")});
+}
+
+// Sums over the axes along which `target` was broadcast, and over the experts if they share it, and rounds to its type.
 static Node *fit_gradient(const Site *site, const Value *value, const Node *target) {
   Node *gradient = expect_tensor(site, value);
   Shape both;
+
   if (!gradient)
     return NULL;
   if (!shape_broadcast(&gradient->shape, &target->shape, &both)) {
@@ -64,10 +72,11 @@ static Node *fit_gradient(const Site *site, const Value *value, const Node *targ
     if (!dim_equal(both.dims[axis], shape_aligned(&target->shape, both.rank, axis)))
       axes[count++] = value_integer(axis);
   gradient = build_shaped(site, OP_BROADCAST, gradient, &both);
+  int sharers = gradient && !target->experts ? gradient->experts : 0;
   if (count)
-    gradient = op_apply(site, OP_SUM,
-                        (Value[]){value_tensor(gradient), value_list(site->graph->arena, axes, count),
-                                  value_bool(false), value_word("none")});
+    gradient = sum_over(site, sharers ? build_cast(site, gradient, DTYPE_F32) : gradient, axes, count);
+  if (gradient && sharers)
+    gradient = sum_over(site, build_stack(site, gradient, sharers), (Value[]){value_integer(0)}, 1);
   return build_cast(site, build_shaped(site, OP_RESHAPE, gradient, &target->shape), target->dtype);
 }
 
@@ -178,10 +187,10 @@ static const char *claim_gradient_name(const Sweep *sweep, const Port *port) {
   return NULL;
 }
 
-// An FP8 output has no gradient of its own.
+// An FP8 or i32 output has no gradient of its own.
 static bool seed(const Sweep *sweep, const Port *output) {
   const Node *node = output->node;
-  if (output->role != ROLE_OUTPUT || dtype_is_fp8(node->dtype))
+  if (output->role != ROLE_OUTPUT || !dtype_is_wide(node->dtype))
     return output->role != ROLE_OUTPUT || !sweep->active[node->id] || refuse_fp8(sweep, node);
   Port port = {.name = claim_gradient_name(sweep, output), .role = ROLE_OUTPUT_GRADIENT};
   return port.name &&

@@ -37,7 +37,13 @@ static bool is_source(const Node *node) { return node->op == OP_INPUT || node_cl
 static bool carries_data(const Node *node, const Node *operand) {
   if (node_class(node) == CLASS_FOLD)
     return operand == node->operands[0];
+  if (node_class(node) == CLASS_EXPERTS)
+    return operand->dtype != DTYPE_I32;
   return !is_source(node) && (node_class(node) == CLASS_VIEW || dim_equal(node_elements(node), node_elements(operand)));
+}
+
+static bool is_state(const Graph *graph, const Node *node) {
+  return node_has_role(graph, node->op == OP_UNSTACK ? node->operands[0] : node, ROLE_STATE);
 }
 
 static void mark_forward(const Splitter *splitter) {
@@ -60,7 +66,7 @@ static void mark_late(const Splitter *splitter) {
     const Node *node = *item;
     OF(node)->late = node_has_role(graph, node, ROLE_OUTPUT_GRADIENT) || node_has_role(graph, node, ROLE_ACCUMULATOR);
     for (int i = 0; !OF(node)->forward && i < node->operand_count; i++)
-      OF(node)->late |= OF(node->operands[i])->late || node_has_role(graph, node->operands[i], ROLE_STATE);
+      OF(node)->late |= OF(node->operands[i])->late || is_state(graph, node->operands[i]);
   }
 }
 
@@ -114,10 +120,10 @@ static bool should_save(const Splitter *splitter, const Node *node) {
   const Traits *traits = OF(node);
   if (traits->late || node_is_literal(node))
     return false;
-  if (node->op == OP_INPUT)
+  if (node->op == OP_INPUT || node_is_order(node))
     return true;
   for (int i = 0; i < node->operand_count; i++)
-    if (node_has_role(splitter->graph, node->operands[i], ROLE_STATE)) // It may have changed by then.
+    if (is_state(splitter->graph, node->operands[i])) // It may have changed by then.
       return true;
   if (traits->small)
     return traits->forward || (traits->extra_fold && !traits->reread);

@@ -26,8 +26,11 @@ int64_t extent_evaluate(fp8c_extent extent, const int64_t *dimensions) {
 
 int64_t size_evaluate(Size size, const int64_t *dimensions) {
   int64_t value = extent_evaluate(size.extent, dimensions);
+  if (size.groups && value <= LARGEST_TOTAL)
+    value += product(GROUP_ALIGNMENT, value < size.groups ? value : size.groups);
   if (size.divisor)
     value = value / size.divisor + (value % size.divisor != 0);
+  value += value <= LARGEST_TOTAL ? size.plus : 0;
   if (size.multiple)
     value = product(value, size.multiple);
   return value < size.least ? size.least : size.most && value > size.most ? size.most : value;
@@ -65,7 +68,8 @@ static fp8c_status check_dimensions(const Program *program, const int64_t *dimen
       return runtime_fail(FP8C_BAD_ARGUMENT, "%s is %" PRId64 "; a dimension is between 0 and 2^31 - 1",
                           descriptor->dimension_names[i], dimensions[i]);
   for (int i = 0; i < program->launch_count; i++)
-    if (product_evaluate(program->launches[i].blocks, dimensions) > INT32_MAX)
+    if (product_evaluate(program->launches[i].blocks, dimensions) > INT32_MAX ||
+        size_evaluate(program->launches[i].sorted_rows, dimensions) > INT32_MAX - 4 * GROUP_ALIGNMENT)
       return runtime_fail(FP8C_BAD_ARGUMENT, "these dimensions are too large for kernel %s", program->launches[i].name);
   return FP8C_OK;
 }

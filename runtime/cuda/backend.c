@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/tables/dtype.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/blas.h"
 #include "runtime/cuda/cache.h"
@@ -140,7 +141,9 @@ static GemmHardware gpu_gemm_hardware(void *state) { return ((Gpu *)state)->gemm
 
 static fp8c_status gpu_map_matrix(void *state, const GemmMatrix *matrix, int64_t rows, int64_t inner, int box_rows,
                                   TensorMap *map) {
-  const cuuint64_t sizes[] = {(cuuint64_t)inner, (cuuint64_t)rows}, pitch[] = {(cuuint64_t)matrix->pitch};
+  cuuint64_t bytes = (cuuint64_t)dtypes[matrix->type].bytes;
+  const cuuint64_t sizes[] = {(cuuint64_t)inner * bytes, (cuuint64_t)rows},
+                   pitch[] = {(cuuint64_t)matrix->pitch * bytes};
   const cuuint32_t box[] = {TILE_DEPTH, (cuuint32_t)box_rows}, strides[] = {1, 1};
   CUtensorMap encoded = {0};
   _Static_assert(sizeof encoded == sizeof *map, "a TensorMap is a CUtensorMap");

@@ -77,8 +77,47 @@ GemmForm gemm_form_choose(const GemmCall *gemm, const TiledPlan *plan, int64_t w
   return form;
 }
 
+// Pairs round each expert's rows up to two tiles, which only many rows can pay for.
+GemmForm gemm_form_choose_grouped(const GemmCall *gemm, const TiledPlan *plan, int64_t slots) {
+  enum { ROWS_WORTH_PAIRING = 16 * TILE_HEIGHT };
+  const GroupPlan *groups = &plan->groups;
+  bool by_rows = groups->grouping == GROUPED_ROWS;
+  int64_t visited = groups->visits_all || slots > groups->experts ? groups->experts : slots;
+  int64_t down = at_least_one(divide_up(gemm->rows, TILE_HEIGHT));
+  int cluster = (by_rows ? slots / groups->experts >= ROWS_WORTH_PAIRING : down % 2 == 0) ? 2 : 1;
+  int64_t all_down = by_rows ? at_least_one(slots / TILE_HEIGHT + visited * cluster) : down * groups->experts;
+  int width = choose_width(gemm, plan, all_down);
+  int64_t across = tiles_across(gemm, width / plan->product_count);
+  return (GemmForm){
+      .tile_width = width, (int)down, (int)across, all_down * across, cluster, 2 * BAND / cluster, .splits = 1};
+}
+
 unsigned gemm_form_blocks(const GemmForm *form, int multiprocessors) {
   int64_t clusters = divide_up(form->tiles_down, form->cluster) * form->tiles_across * form->splits;
   int64_t turns = form->splits > 1 ? 1 : divide_up(clusters, at_least_one(multiprocessors / form->cluster));
   return (unsigned)(divide_up(clusters, turns) * form->cluster);
+}
+
+unsigned gemm_form_grouped_blocks(const GemmForm *form, int multiprocessors) {
+  int64_t clusters = divide_up(form->most_tiles, form->cluster),
+          at_once = at_least_one(multiprocessors / form->cluster);
+  return (unsigned)((clusters < at_once ? clusters : at_once) * form->cluster);
+}
+
+int gemm_form_kernel(const GemmForm *form, const Launch *launch) {
+  return form->tile_width == launch->tiled->tile_width ? launch->kernel : launch->tiled->narrow_kernel;
+}
+
+TiledCall gemm_form_call(const GemmForm *form) {
+  return (TiledCall){.tiles_down = form->tiles_down,
+                     .tiles_across = form->tiles_across,
+                     .cluster = form->cluster,
+                     .band = form->band,
+                     .splits = form->splits,
+                     .prefetches = form->prefetches};
+}
+
+bool gemm_form_can_count(int64_t rows, int64_t columns, int64_t inner_bytes) {
+  const int64_t largest = INT32_MAX - 4 * TILE_HEIGHT;
+  return rows <= largest && columns <= largest && inner_bytes <= largest;
 }

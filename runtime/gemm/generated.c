@@ -17,20 +17,6 @@ typedef struct {
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-static int kernel_of(const Job *job, const GemmForm *form) {
-  const TiledPlan *plan = job->launch->tiled;
-  return form->tile_width == plan->tile_width ? job->launch->kernel : plan->narrow_kernel;
-}
-
-static TiledCall call_for(const GemmForm *form) {
-  return (TiledCall){.tiles_down = form->tiles_down,
-                     .tiles_across = form->tiles_across,
-                     .cluster = form->cluster,
-                     .band = form->band,
-                     .splits = form->splits,
-                     .prefetches = form->prefetches};
-}
-
 static fp8c_status run_whole(const Job *job, const GemmForm *form) {
   enum { ROW_GROUP = 8 }; // Of the swizzle.
   const Run *run = job->run;
@@ -38,7 +24,7 @@ static fp8c_status run_whole(const Job *job, const GemmForm *form) {
   const TiledPlan *plan = job->launch->tiled;
   const GemmCall *gemm = job->products;
   int box_rows = (int)smaller(TILE_HEIGHT, (gemm->rows + ROW_GROUP - 1) / ROW_GROUP * ROW_GROUP);
-  TiledCall call = call_for(form);
+  TiledCall call = gemm_form_call(form);
   call.rows = (int)gemm->rows;
   call.columns = (int)gemm->columns;
   call.steps = (int)((gemm->inner + TILE_DEPTH - 1) / TILE_DEPTH);
@@ -56,7 +42,7 @@ static fp8c_status run_whole(const Job *job, const GemmForm *form) {
     RETURN_IF_FAILED(run_clear(run, job->scratch, 0, ARRIVAL_BYTES));
   }
   Grid grid = {gemm_form_blocks(form, job->hardware.multiprocessors), (unsigned)form->cluster};
-  return run_planned_kernel(run, job->launch, kernel_of(job, form), grid, &call);
+  return run_planned_kernel(run, job->launch, gemm_form_kernel(form, job->launch), grid, &call);
 }
 
 static int64_t panel_rows(const Job *job) {
@@ -75,7 +61,7 @@ static fp8c_status run_panel(const Job *job, GemmForm form, int64_t first_row) {
                     .cluster = 1,
                     .band = 1,
                     .splits = 1};
-  TiledCall call = call_for(&form);
+  TiledCall call = gemm_form_call(&form);
   call.first_row = first_row;
   call.has_panels = true;
   call.panel_pitch = pitch;
@@ -89,7 +75,7 @@ static fp8c_status run_panel(const Job *job, GemmForm form, int64_t first_row) {
     RETURN_IF_FAILED(gemm_run_on_library(run, gemm, job->scratch));
   }
   Grid grid = {gemm_form_blocks(&form, job->hardware.multiprocessors), job->hardware.runs_main_loop};
-  return run_planned_kernel(run, job->launch, kernel_of(job, &form), grid, &call);
+  return run_planned_kernel(run, job->launch, gemm_form_kernel(&form, job->launch), grid, &call);
 }
 
 // Even with no rows there is one panel: the epilogue may have scalars or sums to store.
@@ -101,11 +87,9 @@ static fp8c_status run_in_panels(const Job *job, const GemmForm *form) {
   return FP8C_OK;
 }
 
-// The copy engine takes no empty matrix, and counts in 32 bits.
+// The copy engine takes no empty matrix.
 static bool fits_main_loop(const GemmCall *gemm) {
-  const int64_t largest = INT32_MAX - 4 * TILE_HEIGHT;
-  return gemm->rows && gemm->columns && gemm->inner && gemm->rows <= largest && gemm->columns <= largest &&
-         gemm->inner <= largest;
+  return gemm->rows && gemm->columns && gemm->inner && gemm_form_can_count(gemm->rows, gemm->columns, gemm->inner);
 }
 
 fp8c_status gemm_run_generated(const Run *run, const Launch *launch, const GemmCall *gemm, int candidate) {

@@ -159,7 +159,7 @@ def test_pipes_and_links_stay_what_they_are(folder):
         (tensors.pack({"x": ENTRY | {"shape": [2, 2]}}, bytes(8)), "has 8 bytes"),
         (tensors.pack({"x": ENTRY, "z": ENTRY}, bytes(8)), "overlap"),
         (tensors.pack({"x": ENTRY, "z": ENTRY}, bytes(8)).replace(b'"z"', b'"x"'), "two tensors named 'x'"),
-        (tensors.pack({"x": ENTRY | {"dtype": "I32"}}, bytes(8)), "is I32[1, 2], but the model expects f32[M, 2]"),
+        (tensors.pack({"x": ENTRY | {"dtype": "U32"}}, bytes(8)), "is U32[1, 2], but the model expects f32[M, 2]"),
         (tensors.pack({"x": ENTRY | {"shape": [2, 1]}}, bytes(8)), "is f32[2, 1], but the model expects f32[M, 2]"),
         (tensors.pack({"z": ENTRY}, bytes(8)), "the input 'x' is not in bad"),
     ],

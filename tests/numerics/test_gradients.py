@@ -8,6 +8,7 @@ import tensors
 from harness import ROOT, Model, described, output_gradients, random_inputs
 
 SIGNATURE = "a: f32[M, 6], b: f32[M, 6], v: f32[6], w: f32[4, 6], s: f32[]"
+ORDER = "route(cast(sum(cast(b > 0, f32), axis = 1), i32), 4)"
 CASES = {
     "add": "a + v",
     "sub": "s - a",
@@ -40,6 +41,10 @@ CASES = {
     "concat": "concat(concat(a, b * b, 0), concat(b, a, 0), 1)",
     "shift_in": "shift_in(v, s)",
     "matmul": "matmul(reshape(a, [M, 2, 3]), reshape(v, [3, 2]), bias = slice(v, 0, 0, 2))",
+    "gather_rows": f"scatter_rows({ORDER}, gather_rows({ORDER}, a * b))",
+    "scatter_rows": f"scatter_rows({ORDER}, gather_rows({ORDER}, a) * v)",
+    "unstack": f"scatter_rows({ORDER}, gather_rows({ORDER}, a) * unstack(w))",
+    "stack": f"stack(sum(gather_rows({ORDER}, a), axis = 0), 4)",
     "clamp": "clamp(a, -abs(v), abs(s))",
     "relu": "relu(a)",
     "silu": "silu(a)",

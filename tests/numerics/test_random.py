@@ -8,17 +8,18 @@ import re
 
 import numpy as np
 import pytest
+import random_experts
 import random_graph
 from differential import compare, shrink
 from harness import GPU, ROOT, fp8c, optional_passes
 from random_graph import RECIPES
 
 
-def draw(seed):
+def draw(seed, kind=random_graph):
     """A graph and its flags. Even seeds have linears: any 36 seeds have each recipe with and without training."""
     generator = np.random.default_rng(seed)
     recipe = None if seed % 2 else RECIPES[seed // 6 % len(RECIPES)]
-    text = random_graph.generate(generator, trains=seed % 3 == 2, recipe=recipe)
+    text = kind.generate(generator, trains=seed % 3 == 2, recipe=recipe)
     if seed % 6 in (0, 1) or generator.random() < 0.3:
         return text, []
     switches = [*(f"-fno-{name}" for name in optional_passes()), "-fsplit-gemm-scales", "-fgemm-epilogue"]
@@ -40,8 +41,8 @@ def check(text, flags, target, folder, reference):
         raise AssertionError(f"with flags {flags}, this differs:\n{source.read_text()}") from difference
 
 
-def check_passes(seed, folder, *more_flags):
-    text, flags = draw(seed)
+def check_passes(seed, folder, *more_flags, kind=random_graph):
+    text, flags = draw(seed, kind)
     # The rounding that gemm-epilogue drops is one to bf16 or f16.
     flags += ["-fno-gemm-epilogue"] * ("f16" in text)
     check(text, [*flags, *more_flags], "rewritten", folder, reference="eval")
@@ -71,6 +72,18 @@ def test_kernels(graph_seed, target, tmp_path):
 @pytest.mark.long(unless=lambda graph_seed: graph_seed in (18, 20, 26, 30, 32))  # These have row or block scales.
 def test_kernels_as_sm_89_lowers_them(graph_seed, tmp_path):
     check_kernels(graph_seed, "cpu:sm_89", tmp_path)
+
+
+@pytest.mark.long(unless=lambda graph_seed: graph_seed < 36)
+def test_passes_with_experts(graph_seed, tmp_path):
+    check_passes(graph_seed, tmp_path, kind=random_experts)
+
+
+@pytest.mark.long(unless=lambda graph_seed: graph_seed in (1, 3, 5, 8, 14, 24))
+@pytest.mark.gpu_short
+@pytest.mark.parametrize("target", ["cpu", GPU])
+def test_kernels_with_experts(graph_seed, target, tmp_path):
+    check(*draw(graph_seed, random_experts), target, tmp_path, reference="rewritten")
 
 
 def test_every_recipe_is_drawn():

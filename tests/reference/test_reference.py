@@ -14,6 +14,7 @@ REFERENCE = ROOT / "tests/reference"
 CASES = sorted(path.parent for path in REFERENCE.rglob("case.json"))
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 SWITCH_SAMPLE = "both_layouts_delayed", "dequantise_then_matmul", "per_channel_checkpoint", "linear_rowwise"
+SWITCH_SAMPLE += ("experts_layer",)
 
 
 def specification(case):

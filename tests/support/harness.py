@@ -159,12 +159,22 @@ class Sizes:
         return sizes[1:]
 
 
+def random_indices(generator, name, shape, dimensions):
+    """Ends of up to M rows, of which some fall or overshoot; or uneven ids from -1 to 5, none of which is 2."""
+    if "ends" not in name:
+        return generator.choice([-1, 0, 1, 3, 4, 5], shape, p=[0.05, 0.55, 0.2, 0.1, 0.05, 0.05])
+    ends = np.sort(generator.integers(0, dimensions["M"] * 1.1 + 2, shape))
+    return np.where(generator.random(shape) < 0.2, -ends, ends)
+
+
 def random_inputs(source_text, dimensions, seed=0):
-    """Normal values for the inputs of the text's one graph."""
+    """Normal values for the float inputs of the text's one graph."""
     generator = np.random.default_rng(seed)
     inputs = {}
     for name, dtype, shape in re.findall(r"([\w.]+): (\w+)\[(.*?)\]", re.sub("#.*", "", source_text)):
-        inputs[name] = tensors.Tensor.near(dtype, generator.normal(size=eval(f"[{shape}]", dict(dimensions))))
+        sizes = eval(f"[{shape}]", dict(dimensions))
+        values = random_indices(generator, name, sizes, dimensions) if dtype == "i32" else generator.normal(size=sizes)
+        inputs[name] = tensors.Tensor.near(dtype, values)
     return inputs
 
 
@@ -173,5 +183,5 @@ def output_gradients(outputs, seed=0):
     return {
         f"{name}.grad": tensors.Tensor.near(output.dtype.lower(), generator.normal(size=output.stored.shape))
         for name, output in outputs.items()
-        if output.dtype not in tensors.FP8
+        if output.dtype not in (*tensors.FP8, "I32")
     }

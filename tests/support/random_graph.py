@@ -14,7 +14,7 @@ from tensors import Tensor
 WIDE = ["f32", "bf16", "f16"]
 FP8 = ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"]
 WIDTHS = [1, 3, 8, 15, 16, 32, 40, 64, 136, 272]
-LARGEST = {"B": 2, "M": 70}
+LARGEST = {"B": 2, "M": 70, "n": 140}  # n is the rows of an expert.
 RECIPES = ["none", "tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp", "blockwise"]
 LONGEST_INNER = 600  # A longer sum of a linear's products might not fit in the tensor cores' accumulator.
 # `coarse` makes a linear's input simple, and `coarse_gradient` its output's gradient.
@@ -173,7 +173,9 @@ class Builder:
             if others and (self.generator.random() < 0.5 or not isinstance(x.shape[-1], int))
             else None
         )
-        w = w or self.input([self.pick(WIDTHS), x.shape[-1]])
+        return self.matmul_by(x, w or self.input([self.pick(WIDTHS), x.shape[-1]]))
+
+    def matmul_by(self, x, w):
         shape = [*x.shape[:-1], w.shape[0]]
         if str(product(shape)).count("M") > 2 or product(size for size in shape if isinstance(size, int)) > 100_000:
             return None
@@ -237,6 +239,17 @@ class Builder:
         self.updates.append(f"  update({name}, {name} * 0.5 + cast({amax}, f32))")
         return self.let(f"{x.name} - {name}", x.shape)
 
+    def text(self, outputs, calls, recipe):
+        comments = [f"# call {call}" for call in calls] + [f"# flags --recipe={recipe}"] * bool(recipe)
+        if self.trains:
+            gradients = re.findall(r"(\w+):", ", ".join(self.inputs))
+            comments += ["# flags --train", "# db " + " ".join(f"{name}.grad=60" for name in gradients)]
+            outputs = [name for name in outputs if not name.startswith("in")]
+        body = [*self.lines, *self.updates, f"  return {', '.join(outputs)}"]
+        return "\n".join(
+            [*comments, *[PRELUDE] * bool(recipe), f"graph random({', '.join(self.inputs)}) {{", *body, "}", ""]
+        )
+
 
 def make_weights_simple(inputs, call):
     """Gives each weight small whole numbers with an amax of 7, and then a size that varies by row and by call.
@@ -248,7 +261,8 @@ def make_weights_simple(inputs, call):
         if re.fullmatch(r"w\d+", name):
             values = np.clip(np.round(tensor.values), -2, 2)
             values *= generator.choice([1, 0.5], (*values.shape[:-1], 1))
-            values.flat[generator.integers(values.size)] = 7
+            for part in values if values.ndim == 3 else [values]:  # Each expert's weight has a scale of its own.
+                part.flat[generator.integers(part.size)] = 7
             inputs[name] = Tensor.near(tensor.dtype.lower().removeprefix("f8_"), values * [1, 0.5, 2][call])
 
 
@@ -273,13 +287,4 @@ def generate(generator, trains=False, recipe=None):
     names = [value.name for value in builder.values] + builder.fp8_outputs
     outputs = [name for name in names if name in kept or generator.random() < 0.4]
     sizes = [(LARGEST["B"], builder.pick([16, 33, LARGEST["M"]])), builder.pick([(1, 0), (1, 1), (0, 3)]), (1, 17)]
-    comments = [f"# call B={b} M={m}" for b, m in sizes[: 3 if recipe else 2]]
-    comments += [f"# flags --recipe={recipe}"] * bool(recipe)
-    if trains:
-        gradients = re.findall(r"(\w+):", ", ".join(builder.inputs))
-        comments += ["# flags --train", "# db " + " ".join(f"{name}.grad=60" for name in gradients)]
-        outputs = [name for name in outputs if not name.startswith("in")]
-    body = [*builder.lines, *builder.updates, f"  return {', '.join(outputs)}"]
-    return "\n".join(
-        [*comments, *[PRELUDE] * bool(recipe), f"graph random({', '.join(builder.inputs)}) {{", *body, "}", ""]
-    )
+    return builder.text(outputs, [f"B={b} M={m}" for b, m in sizes[: 3 if recipe else 2]], recipe)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8"}
+STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "I32": "<i4", "I64": "<i8"}
 NAMES = {"f32": "F32", "f16": "F16", "bf16": "BF16"} | {
     name: f"F8_{name.upper()}" for name in ("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz")
 }
+NAMES["i32"] = "I32"
 
 
 def fp8_values(mantissa_bits, bias, nans, infinities=()):

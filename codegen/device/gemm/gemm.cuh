@@ -11,10 +11,11 @@
 //
 // The main loop needs Hopper. Elsewhere, on the cpu target too, the runtime has cuBLASLt or its stand-in make the
 // products for a panel of rows at a time; then all warps run the epilogue, over the same tiles in the same order.
+// Experts' GEMMs take plain_products.cuh there instead.
 #pragma once
 
 #include "fp8c.cuh"
-#include "tile_order.cuh"
+#include "plain_products.cuh"
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "feeder.cuh"
 #include "main_loop.cuh"
@@ -31,13 +32,17 @@ struct Patches : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, Ragged, OneWarp> {
   static constexpr unsigned PATCHES = PATCHES_ACROSS * PATCHES_DOWN;
 
   const TiledCall &call;
-  TileOrder order{call};
+  decltype(tile_order<G>(call)) order{call};
+  Work work;
+  Expert expert; // In a grouped GEMM, whose tile this is.
+  Strips strips; // Which rows of patches it has.
   unsigned warp, warps;
   unsigned patch; // Within the tile.
   Index tile_top;
   unsigned tile_left; // In patches.
 
-  DEVICE Patches(const TiledCall &call, Index rows, Index columns) : Patches::Block(rows, columns), call(call) {}
+  DEVICE Patches(const TiledCall &call, Index rows, Index columns, Strips strips)
+      : Patches::Block(rows, columns), call(call), strips(strips) {}
 
   DEVICE void start(int my_warp, int warp_count, unsigned char *memory) {
     warp = my_warp, warps = warp_count;
@@ -55,8 +60,12 @@ struct Patches : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, Ragged, OneWarp> {
   DEVICE bool enter_next_tile() {
     if (!order.has_work())
       return stand_aside(), false;
-    Work work = order.work();
+    work = order.work();
     order.advance();
+    if constexpr (G::GROUPING != UNGROUPED)
+      expert = order_of(call).expert(work.expert);
+    if constexpr (G::GROUPING == GROUPED_ROWS)
+      this->rows = expert.rows;
     tile_top = call.first_row + Index(work.down) * TILE_HEIGHT;
     tile_left = work.across * PATCHES_ACROSS;
     patch -= PATCHES + warps;
@@ -66,14 +75,26 @@ struct Patches : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, Ragged, OneWarp> {
   // It skips those outside the domain. An empty domain still has its first row and column of patches.
   DEVICE bool next_patch() {
     while ((patch += warps) < PATCHES) {
+      if constexpr (G::GROUPING != UNGROUPED) // Or each row of each store gets an address of its own, and those spill.
+        make_opaque(patch);
       this->top = tile_top + patch / PATCHES_ACROSS * this->HEIGHT;
       this->row_block = (unsigned long long)this->top / this->HEIGHT;
       this->column_block = tile_left + patch % PATCHES_ACROSS;
       this->team_number = this->row_block * this->column_blocks() + this->column_block;
-      if ((this->top < this->rows || !this->top) && this->column_block < this->column_blocks())
+      bool has_rows =
+          G::GROUPING == GROUPED_ROWS ? this->row_block < strips.count(expert) : this->top < this->rows || !this->top;
+      if (has_rows && this->column_block < this->column_blocks())
         return true;
     }
     return false;
+  }
+
+  DEVICE Products multiply_plainly() const {
+    Products products;
+    NO_UNROLL
+    for (int i = 0; i < G::PRODUCTS; i++)
+      products.rows[i] = plain_products<G, ROWS>(call, work, i, this->row_at(0), this->column_at(0));
+    return products;
   }
 
   DEVICE Products load_from_panels() const {
@@ -87,11 +108,10 @@ struct Patches : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, Ragged, OneWarp> {
   }
 };
 
-#ifndef __CUDA_ARCH_FEAT_SM90_ALL
-
 template <class G, int ACROSS, int DOWN, int ROWS, int STAGING_BYTES = 0, bool Ragged = false>
-struct Epilogue : Patches<G, ACROSS, DOWN, ROWS, STAGING_BYTES, Ragged> {
-  DEVICE Epilogue(const TiledCall &call, Index rows, Index columns) : Epilogue::Patches(call, rows, columns) {
+struct PlainEpilogue : Patches<G, ACROSS, DOWN, ROWS, STAGING_BYTES, Ragged> {
+  DEVICE PlainEpilogue(const TiledCall &call, Index rows, Index columns, Strips strips = {})
+      : PlainEpilogue::Patches(call, rows, columns, strips) {
     await_earlier_kernels();
     this->start(thread_index() / WARP, G::WARPS, shared_memory<G::WARPS *(FOLD_BYTES + STAGING_BYTES)>());
   }
@@ -99,8 +119,18 @@ struct Epilogue : Patches<G, ACROSS, DOWN, ROWS, STAGING_BYTES, Ragged> {
   DEVICE bool runs_main_loop() const { return false; }
   DEVICE bool next_tile() { return this->enter_next_tile(); }
 
-  DEVICE auto load_products() const { return this->load_from_panels(); }
+  DEVICE auto load_products() const {
+    if constexpr (G::GROUPING == UNGROUPED)
+      return this->load_from_panels();
+    else
+      return this->multiply_plainly();
+  }
 };
+
+#ifndef __CUDA_ARCH_FEAT_SM90_ALL
+
+template <class G, int ACROSS, int DOWN, int ROWS, int STAGING_BYTES = 0, bool Ragged = false>
+using Epilogue = PlainEpilogue<G, ACROSS, DOWN, ROWS, STAGING_BYTES, Ragged>;
 
 #else
 
@@ -115,9 +145,10 @@ struct Epilogue : Patches<G, ACROSS, DOWN, ROWS, STAGING_BYTES, Ragged> {
   Handover<G> handover;
   bool holds_tile = false;
 
-  DEVICE bool has_panels() const { return this->call.has_panels; }
+  DEVICE bool has_panels() const { return G::GROUPING == UNGROUPED && this->call.has_panels; }
 
-  DEVICE Epilogue(const TiledCall &call, Index rows, Index columns) : Epilogue::Patches(call, rows, columns) {
+  DEVICE Epilogue(const TiledCall &call, Index rows, Index columns, Strips strips = {})
+      : Epilogue::Patches(call, rows, columns, strips) {
     if (!has_panels() && uniform_warp_index() == G::WARPS - 1)
       prefetch_weights<G>(call);
     start_pipeline<G>(call);
@@ -155,7 +186,8 @@ struct Epilogue : Patches<G, ACROSS, DOWN, ROWS, STAGING_BYTES, Ragged> {
       return true;
     handover.await_full();
     holds_tile = true;
-    if (this->call.splits > 1 && !__any_sync(~0U, handover.has_sum())) // Another block finishes this tile.
+    if (G::GROUPING == UNGROUPED && this->call.splits > 1 &&
+        !__any_sync(~0U, handover.has_sum())) // Another block finishes this tile.
       this->patch += this->PATCHES;
     return true;
   }

@@ -16,13 +16,14 @@ enum Accumulation { SLOW, FAST };
 //
 // A tile is WIDTH wide in all. With two PRODUCTS, its halves are the same columns of each.
 template <class TypeOfA, class TypeOfB, class TypeOfResult, ScaleFormatId Scales, Accumulation Sums, int Products,
-          int Width, int Stages, int Helpers>
+          int Width, int Stages, int Helpers, Grouping Grouped = UNGROUPED>
 struct GemmShape {
   using A = TypeOfA;
   using B = TypeOfB;
   using Result = TypeOfResult;
   static constexpr ScaleFormatId SCALES = Scales;
   static constexpr Accumulation SUMS = Sums;
+  static constexpr Grouping GROUPING = Grouped;
   static constexpr int PRODUCTS = Products, WIDTH = Width, COLUMNS = WIDTH / PRODUCTS, STAGES = Stages;
   static constexpr int MULTIPLIERS = 8, HELPERS = Helpers, WARPS = MULTIPLIERS + HELPERS + 1;
   static_assert(WARPS % 4 == 0 && COLUMNS % BLOCK == 0);
@@ -33,7 +34,8 @@ struct GemmShape {
   static constexpr int TILE = STAGES * STAGE_BYTES, TILE_PITCH = (WIDTH + CHUNK) * sizeof(Result);
   static constexpr int STAGE_SCALES = TILE + TILE_HEIGHT * TILE_PITCH;
   static constexpr int SCALE_BYTES = (TILE_HEIGHT + WIDTH) * sizeof(float);
-  static constexpr int BARRIERS = STAGE_SCALES + STAGES * SCALE_BYTES, HELPERS_MEMORY = BARRIERS + 128;
+  static constexpr int BARRIERS = STAGE_SCALES + STAGES * SCALE_BYTES, NOTES = BARRIERS + 128,
+                       HELPERS_MEMORY = NOTES + 128;
 };
 
 } // namespace fp8c

@@ -12,8 +12,16 @@ DEVICE SharedAddress shared_address(int offset) { return __cvta_generic_to_share
 
 template <class T> DEVICE T &in_shared_memory(int offset) { return *(T *)(dynamic_shared_memory() + offset); }
 
-// The compiler then knows that a branch on this keeps the warp together.
-DEVICE int uniform_warp_index() { return __shfl_sync(~0U, threadIdx.x / WARP, 0); }
+// For a value that is the same in all lanes. The compiler then knows that a branch on it keeps the warp together.
+DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+DEVICE int uniform_warp_index() { return uniform(threadIdx.x / WARP); }
+
+// True in one lane, always the same. The compiler then knows that a branch on it has a single thread.
+DEVICE bool is_elected() {
+  unsigned elected;
+  asm volatile("{.reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one;}" : "=r"(elected));
+  return elected;
+}
 
 // All four warps of a warpgroup must make the same call, and the block's counts must fit the register file.
 template <int COUNT> DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
@@ -125,29 +133,32 @@ DEVICE unsigned long long matrix_descriptor(SharedAddress at) {
   "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-// One step is four instructions, each over 32 of K, which is 2 in a descriptor's address. They are one statement,
+// One step is four instructions, each over 32 bytes of K, which is 2 in a descriptor's address. They are one statement,
 // since each statement that names all of the sums adds much to the time of compiling.
-#define WGMMA(shape, sums, adds) "wgmma.mma_async.sync.aligned." shape " {" sums "}, a, b, " adds ", 1, 1;"
+#define WGMMA(shape, sums, adds, more) "wgmma.mma_async.sync.aligned." shape " {" sums "}, a, b, " adds ", 1, 1" more ";"
 #define NEXT_32 "add.u64 a, a, 2; add.u64 b, b, 2;"
-#define STEP(shape, sums, a, b, adds) \
+#define STEP(shape, sums, a, b, adds, more) \
   "{.reg .pred adds; .reg .b64 a, b; mov.b64 a, " a "; mov.b64 b, " b "; setp.ne.b32 adds, " adds ", 0;" \
-  "wgmma.fence.sync.aligned;" WGMMA(shape, sums, "adds") NEXT_32 WGMMA(shape, sums, "1") NEXT_32 \
-  WGMMA(shape, sums, "1") NEXT_32 WGMMA(shape, sums, "1") "wgmma.commit_group.sync.aligned;}"
-#define STEP_FOR(TypeOfA, TypeOfB) \
+  "wgmma.fence.sync.aligned;" WGMMA(shape, sums, "adds", more) NEXT_32 WGMMA(shape, sums, "1", more) NEXT_32 \
+  WGMMA(shape, sums, "1", more) NEXT_32 WGMMA(shape, sums, "1", more) "wgmma.commit_group.sync.aligned;}"
+#define STEP_FOR(TypeOfA, TypeOfB, depth, more) \
   if constexpr (same_type<A, TypeOfA> && same_type<B, TypeOfB>) { \
     if constexpr (N == 64) \
-      asm volatile(STEP("m64n128k32.f32." #TypeOfA "." #TypeOfB, FIRST_64, "%64", "%65", "%66") \
+      asm volatile(STEP("m64n128k" #depth ".f32." #TypeOfA "." #TypeOfB, FIRST_64, "%64", "%65", "%66", more) \
                    : SUMS_64(0) : "l"(matrix_descriptor(a)), "l"(matrix_descriptor(b)), "r"(adds) : "memory"); \
     else \
-      asm volatile(STEP("m64n256k32.f32." #TypeOfA "." #TypeOfB, FIRST_64 ", " SECOND_64, "%128", "%129", "%130") \
+      asm volatile(STEP("m64n256k" #depth ".f32." #TypeOfA "." #TypeOfB, FIRST_64 ", " SECOND_64, "%128", "%129", "%130", more) \
                    : SUMS_64(0), SUMS_64(64) : "l"(matrix_descriptor(a)), "l"(matrix_descriptor(b)), "r"(adds) : "memory"); \
   }
+#define NOT_TRANSPOSED ", 0, 0" // Only 16-bit operands could be.
 
-// A warpgroup starts one step: sums = a[64, 128] x b[2 * N, 128]^T, plus the old sums if `adds`.
+// A warpgroup starts one step: sums = a[64, depth] x b[2 * N, depth]^T, plus the old sums if `adds`.
 template <class A, class B, int N> DEVICE void start_products(float (&sums)[N], SharedAddress a, SharedAddress b, int adds) {
-  STEP_FOR(e4m3, e4m3)
-  STEP_FOR(e4m3, e5m2)
-  STEP_FOR(e5m2, e4m3)
+  STEP_FOR(e4m3, e4m3, 32, "")
+  STEP_FOR(e4m3, e5m2, 32, "")
+  STEP_FOR(e5m2, e4m3, 32, "")
+  STEP_FOR(bf16, bf16, 16, NOT_TRANSPOSED)
+  STEP_FOR(f16, f16, 16, NOT_TRANSPOSED)
 }
 
 // The tensor cores write the sums behind the compiler's back. Naming them here keeps every use of them after the wait.

@@ -2,6 +2,7 @@
 // up its last step. Sums and scales are taken in cuBLASLt's order, so that the bits are its bits.
 #pragma once
 
+#include "grouped_order.cuh"
 #include "split_k.cuh"
 
 namespace fp8c {
@@ -63,7 +64,35 @@ template <class G> DEVICE void apply_row_scales(Sums<G> &sums) {
   }
 }
 
-DEVICE float scalar_scale(const GemmScales &scales) { return scales.data ? *scales.data : 1.0F; }
+template <class G> struct ScalarScales {
+  float of_product[G::PRODUCTS];
+
+  static DEVICE float read(const GemmScales &scales) { return scales.data ? *scales.data : 1.0F; }
+
+  DEVICE ScalarScales(const TiledCall &call, int expert) {
+    UNROLL
+    for (int i = 0; i < G::PRODUCTS && G::SCALES == SCALES_SCALAR; i++)
+      of_product[i] = read(scales_of_a(call, expert)) * read(scales_of_b(call, expert, i));
+  }
+};
+
+// Those that apply once, to the finished sums.
+template <class G>
+DEVICE void apply_scales(Sums<G> &sums, const Handover<G> &handover, const ScalarScales<G> &scalars) {
+  if constexpr (G::SCALES == SCALES_ROWS) {
+    handover.await_row_scales();
+    apply_row_scales(sums);
+  }
+  UNROLL
+  for (int i = 0; i < sums.COUNT && G::SCALES == SCALES_SCALAR; i++)
+    sums.values[i] *= scalars.of_product[i * G::PRODUCTS / sums.COUNT];
+}
+
+template <class G> DEVICE void hand_over(const Sums<G> &sums, Handover<G> &handover) {
+  handover.await_free();
+  sums.round_into_tile();
+  handover.full().arrive();
+}
 
 template <class G> DEVICE void multiply_tile(const TiledCall &call, const Work &work, Ring<G> &ring, Sums<G> &sums) {
   if constexpr (G::SUMS == SLOW) {
@@ -87,31 +116,62 @@ template <class G> DEVICE void multiply_tile(const TiledCall &call, const Work &
   }
 }
 
-template <class G> DEVICE void multiply_tiles(const TiledCall &call) {
+template <class G> DEVICE void multiply_dense_tiles(const TiledCall &call) {
   Ring<G> ring;
   Handover<G> handover;
-  float scalars[G::PRODUCTS];
-  UNROLL
-  for (int i = 0; i < G::PRODUCTS && G::SCALES == SCALES_SCALAR; i++)
-    scalars[i] = scalar_scale(call.scale_a) * scalar_scale(call.scale_b[i]);
-  for (TileOrder order{call}; order.has_work(); order.advance()) {
+  ScalarScales<G> scalars(call, 0);
+  for (DenseOrder order{call}; order.has_work(); order.advance()) {
     Sums<G> sums;
     multiply_tile(call, order.work(), ring, sums);
-    if constexpr (G::SCALES == SCALES_ROWS) {
-      handover.await_row_scales();
-      apply_row_scales(sums);
-    }
-    UNROLL
-    for (int i = 0; i < sums.COUNT && G::SCALES == SCALES_SCALAR; i++)
-      sums.values[i] *= scalars[i * G::PRODUCTS / sums.COUNT];
+    apply_scales(sums, handover, scalars);
     if (call.splits > 1) { // Each block then has just one tile.
-      join_splits(call, order, sums, call.rows - order.work().down * TILE_HEIGHT);
+      join_splits(call, order, sums, order.work().rows_left());
       return handover.full().arrive();
     }
-    handover.await_free();
-    sums.round_into_tile();
-    handover.full().arrive();
+    hand_over(sums, handover);
   }
+}
+
+// The warpgroup's share of the tile is zero, whatever the scales are.
+template <class G> DEVICE void sit_out_tile(const TiledCall &call, int steps, Ring<G> &ring, Handover<G> &handover) {
+  NO_UNROLL
+  for (int step = 0; step < steps || !step; step++, ring.advance()) {
+    ring.await_full();
+    sync_warp();
+    ring.release(call.cluster);
+  }
+  if constexpr (G::SCALES == SCALES_ROWS)
+    handover.await_row_scales();
+  hand_over(Sums<G>{}, handover);
+}
+
+// An expert's last tile is often less than half full. The warpgroup with no rows leaves the tensor cores to the other.
+template <class G> DEVICE void multiply_grouped_tiles(const TiledCall &call) {
+  Ring<G> ring;
+  Handover<G> handover;
+  while (true) {
+    ring.await_full();
+    Note note = ring.note();
+    Work work = {0, 0, uniform(note.first_step), uniform(note.end_step)};
+    if (uniform(note.expert) == NO_MORE_TILES)
+      return;
+    if (work.first_step == work.end_step || uniform(note.rows_left) <= uniform_warp_index() / 4 * (TILE_HEIGHT / 2)) {
+      sit_out_tile(call, work.end_step - work.first_step, ring, handover);
+      continue;
+    }
+    ScalarScales<G> scalars(call, note.expert);
+    Sums<G> sums;
+    multiply_tile(call, work, ring, sums);
+    apply_scales(sums, handover, scalars);
+    hand_over(sums, handover);
+  }
+}
+
+template <class G> DEVICE void multiply_tiles(const TiledCall &call) {
+  if constexpr (G::GROUPING == UNGROUPED)
+    multiply_dense_tiles<G>(call);
+  else
+    multiply_grouped_tiles<G>(call);
 }
 
 } // namespace fp8c

@@ -11,8 +11,16 @@ template <class G> DEVICE Barrier barrier(int number) { return {shared_address(G
 // How many steps' 128 x 128 scales arrive together.
 constexpr int STEPS_IN_GROUP = LAYOUT_128X128.padding;
 
+// In a grouped GEMM, a tile's first stage brings all that the multipliers must know of it, so that they spend neither
+// time nor registers on the order of tiles. A tile with nothing to sum still takes a stage, and so does the end.
+struct alignas(16) Note {
+  int first_step, end_step, rows_left, expert;
+};
+constexpr int NO_MORE_TILES = -1; // As a note's expert.
+
 // One role's place in the ring.
 template <class G> struct Ring {
+  static_assert(G::STAGES * sizeof(Note) <= G::HELPERS_MEMORY - G::NOTES);
   int stage = 0;
   unsigned lap = 0; // Its parity.
 
@@ -23,6 +31,7 @@ template <class G> struct Ring {
 
   DEVICE SharedAddress a() const { return shared_address(stage * G::STAGE_BYTES); }
   DEVICE SharedAddress b() const { return a() + G::A_BYTES; }
+  DEVICE Note &note() const { return in_shared_memory<Note>(G::NOTES + stage * sizeof(Note)); }
   // Offsets in shared memory.
   DEVICE int scales_of_a() const { return G::STAGE_SCALES + stage * G::SCALE_BYTES; }
   DEVICE int scales_of_b() const { return scales_of_a() + TILE_HEIGHT * sizeof(float); }
@@ -41,7 +50,7 @@ template <class G> struct Ring {
 
 // One role's view of what is handed on once a tile. Every thread of a role arrives at these barriers.
 template <class G> struct Handover {
-  static_assert(8 * (2 * G::STAGES + 4) <= G::HELPERS_MEMORY - G::BARRIERS);
+  static_assert(8 * (2 * G::STAGES + 4) <= G::NOTES - G::BARRIERS);
   unsigned turn = 0; // The parity of the tiles that this role has taken.
 
   static DEVICE Barrier full() { return barrier<G>(2 * G::STAGES); }

@@ -40,7 +40,7 @@ template <class G> DEVICE void add_up_parts(const float4 *parts, int splits, int
 
 // For the multipliers, in place of round_into_tile. Only the first `rows` of the tile are in the result.
 template <class G>
-DEVICE void join_splits(const TiledCall &call, const TileOrder &order, const Sums<G> &sums, int rows) {
+DEVICE void join_splits(const TiledCall &call, const DenseOrder &order, const Sums<G> &sums, int rows) {
   constexpr int THREADS = G::MULTIPLIERS * WARP;
   float4 *parts = (float4 *)call.partials + order.tile() * call.splits * PART_QUADS<G>;
   float4 *mine = parts + order.split() * PART_QUADS<G> + sums.warp() * WARP_QUADS<G> + thread_index() % WARP;

@@ -9,6 +9,7 @@ import sys
 os.environ |= {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "OMP_NUM_THREADS": "1"}
 
 import casts
+import experts
 import gemms
 import serving
 import torch
@@ -22,6 +23,7 @@ def main(folder):
         "core": [*casts.cases(), *gemms.cases(), wide_ops.general_ops()],
         "train": [*training.cases(), wide_ops.wide_gradients()],
         "infer": serving.cases(),
+        "experts": experts.cases(),
     }
     for group, cases in groups.items():
         shutil.rmtree(folder / group, ignore_errors=True)

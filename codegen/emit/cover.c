@@ -1,0 +1,33 @@
+#include "codegen/emit/cover.h"
+
+#include "runtime/gemm_call.h"
+
+// A transposed copy's lines get zeros up to where the next expert's start.
+Cover cover_of_body(const Body *body, int rows, int columns) {
+  Domain domain =
+      body->layout == LAYOUT_FLAT ? (Domain){dim_fixed(1), domain_elements(body->domain, SPAN_FULL)} : body->domain;
+  if (domain.columns.routing)
+    return (Cover){
+        body->experts, SPAN_COLUMN, domain.columns, domain.rows, columns, rows, MAX(columns, GROUP_ALIGNMENT)};
+  int unit = body_widest_transpose(body) ? MAX(rows, GROUP_ALIGNMENT) : rows;
+  return (Cover){body->experts, SPAN_ROW, domain.rows, domain.columns, rows, columns, unit};
+}
+
+Cover cover_of_results(const Node *node, int each) {
+  return (Cover){node->experts, SPAN_ROW, node_elements(node), dim_fixed(1), each, 1, each};
+}
+
+Size cover_strips(const Cover *cover) {
+  if (!cover->along.routing)
+    return size_times(blocks_for(cover->along, cover->height), cover->experts);
+  return (Size){size_of_dim(cover->along).extent, .divisor = cover->unit, .plus = cover->experts,
+                .multiple = cover->unit / cover->height};
+}
+
+Product cover_partials(const Cover *cover, const Write *write) {
+  Size across = blocks_for(cover->across, cover->width);
+  Span span = write->access.span;
+  return (Product){cover_strips(cover), span == cover->axis   ? size_times(across, cover->height)
+                                        : span == SPAN_SCALAR ? across
+                                                              : size_of_dim(node_elements(write->node))};
+}
