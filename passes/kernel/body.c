@@ -391,7 +391,7 @@ static void add_writes(Builder *builder, Node *node) {
     refuse(builder, "their shapes differ");
   for (int piece = 0; piece < pieces; piece++) {
     Write write = {production.kind, node, piece_access(builder, access.span, access.width, piece), NULL};
-    Access computed = dim_is(node_elements(node), 1) ? scalar_access : write.access;
+    Access computed = dim_is(node_elements(node), 1) && node_class(node) != CLASS_MATRIX ? scalar_access : write.access;
     if (!plain)
       write.value = term_for(builder, production.source, piece_access(builder, SPAN_FULL, access.width, piece));
     else if (!(write.value = find_term(builder, node, computed, NULL)))

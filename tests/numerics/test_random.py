@@ -81,8 +81,9 @@ def test_passes_with_experts(graph_seed, tmp_path):
 
 @pytest.mark.long(unless=lambda graph_seed: graph_seed in (1, 3, 5, 8, 14, 24))
 @pytest.mark.gpu_short
-@pytest.mark.parametrize("target", ["cpu", GPU])
+@pytest.mark.parametrize("target", ["sanitized", GPU])
 def test_kernels_with_experts(graph_seed, target, tmp_path):
+    """An expert's part of a buffer may be misaligned, which UBSan reports as a GPU would."""
     check(*draw(graph_seed, random_experts), target, tmp_path, reference="rewritten")
 
 
