@@ -95,6 +95,12 @@ def torch_step(forward: Callable[..., torch.Tensor], layers: Any, batches: list[
     return step
 
 
+def quantised(weight: torch.Tensor, rows: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
+    patches = weight.float().unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
+    scales = patches.abs().amax((1, 3), keepdim=True) / 448
+    return (patches / scales).to(torch.float8_e4m3fn).view_as(weight), scales[:, 0, :, 0].contiguous()
+
+
 def compile_model(source: pathlib.Path, flags: Sequence[str]) -> pathlib.Path:
     library = pathlib.Path(FOLDER.name) / f"model{next(SERIAL)}.so"
     subprocess.run([FP8C, source, *flags, "-o", library], check=True)

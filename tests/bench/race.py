@@ -3,7 +3,7 @@
 import random
 import statistics
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 
@@ -11,7 +11,27 @@ Step = Callable[[int], object]
 REPLAYS = 3
 
 
-def record(step: Step, sets: int) -> tuple[torch.cuda.CUDAGraph, list[object]]:
+class Replayable(Protocol):
+    def replay(self) -> None: ...
+
+
+class Uncaptured:
+    """For a step that no CUDA graph can hold. It must be long enough to hide its time on the host."""
+
+    def __init__(self, step: Step, sets: int) -> None:
+        self.step, self.results = step, [step(index) for index in range(sets)]
+
+    def replay(self) -> None:
+        for index in range(len(self.results)):
+            self.results[index] = self.step(index)
+
+
+def run_uncaptured(step: Step, sets: int) -> tuple[Replayable, list[object]]:
+    entrant = Uncaptured(step, sets)
+    return entrant, entrant.results
+
+
+def record(step: Step, sets: int) -> tuple[Replayable, list[object]]:
     """The results are kept, so that each set also writes to memory of its own."""
     for index in range(sets):
         step(index)
@@ -22,7 +42,7 @@ def record(step: Step, sets: int) -> tuple[torch.cuda.CUDAGraph, list[object]]:
     return graph, results
 
 
-def replay_microseconds(graph: torch.cuda.CUDAGraph, replays: int = REPLAYS) -> float:
+def replay_microseconds(graph: Replayable, replays: int = REPLAYS) -> float:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     for _ in range(replays // 2):
         graph.replay()
@@ -40,9 +60,11 @@ class Outcome(NamedTuple):
     spreads: dict[str, float]  # The interquartile range, over the median.
 
 
-def race(steps: Mapping[str, Step], sets: int, rounds: int = 15, sustain_milliseconds: float = 0) -> Outcome:
+def race(
+    steps: Mapping[str, Step], sets: int, rounds: int = 15, sustain_milliseconds: float = 0, captured: bool = True
+) -> Outcome:
     """A lap lasts for at least `sustain_milliseconds`. Some tens of them bring a GPU to its power limit."""
-    recorded = {name: record(step, sets) for name, step in steps.items()}
+    recorded = {name: (record if captured else run_uncaptured)(step, sets) for name, step in steps.items()}
     replays = {
         name: max(REPLAYS, int(1000 * sustain_milliseconds / replay_microseconds(graph)))
         for name, (graph, _) in recorded.items()

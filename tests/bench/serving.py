@@ -22,6 +22,7 @@ from cases import (
     least_decibels,
     print_heading,
     print_row,
+    quantised,
     random_batches,
     torch_layers,
     weights_of,
@@ -39,12 +40,6 @@ BUILDS = {
 BUILDS |= {f"{name}, cuBLASLt": [*flags, "-fno-generate-gemm"] for name, flags in BUILDS.items()}
 TOLERATED_DECIBELS = 1.0  # fp8c may be this much further from bf16 than torchao is.
 LEAST_TRAINING_DECIBELS = 20
-
-
-def quantised(weight: torch.Tensor, rows: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
-    patches = weight.float().unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
-    scales = patches.abs().amax((1, 3), keepdim=True) / 448
-    return (patches / scales).to(torch.float8_e4m3fn).view_as(weight), scales[:, 0, :, 0].contiguous()
 
 
 def checkpoint(layers: Any, by_blocks: bool) -> Tensors:

@@ -63,12 +63,6 @@ def in_fp8(dtype, codes):
     return Tensor(tensors.NAMES[dtype], Tensor.near(dtype, np.arange(-2, 3)).stored[codes.astype(int) + 2])
 
 
-def rounded(dtype, values):
-    """To nearest even. For bf16, Tensor.near only cuts bits off."""
-    bits = values.view(np.uint32)
-    return Tensor.near(dtype, (bits + 0x7FFF + (bits >> 16 & 1)).view(np.float32) if dtype == "bf16" else values)
-
-
 def resident(source, target, folder, flags, candidate):
     model = ResidentModel(source, target, folder, flags)
     model.gemm_candidate = candidate
@@ -89,7 +83,7 @@ def test_exact_sums(form, size, target, tmp_path):
         a, sa, scaled_a = simple_operand(generator, tokens, k, COVERS[scales][0])
         inputs = {"a": in_fp8(type_a, a), "b": in_fp8(type_b, b)}
         inputs |= {"sa": Tensor.near("f32", sa), "sb": Tensor.near("f32", sb)}
-        want = rounded(result, scaled_a @ scaled_b.T + 0)
+        want = Tensor.rounded(result, scaled_a @ scaled_b.T + 0)
         for model.gemm_candidate in (GENERATED, LIBRARY, DEFAULT) if target == "gpu" else (DEFAULT,):
             tensors.assert_meets(
                 f"M = {tokens}, candidate {model.gemm_candidate}", model.step(inputs)["y"], want, EXACT

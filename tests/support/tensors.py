@@ -43,6 +43,12 @@ class Tensor:
             return Tensor(dtype, np.asarray(np.nanargmin(abs(values[..., None] - FP8[dtype]), axis=-1), np.uint8))
         return Tensor(dtype, np.asarray(values.view("<u4") >> 16 if dtype == "BF16" else values, STORAGE[dtype]))
 
+    @staticmethod
+    def rounded(dtype, values):
+        """To nearest even. For bf16, `near` only cuts bits off."""
+        bits = np.asarray(values, np.float32).view(np.uint32)
+        return Tensor.near(dtype, (bits + 0x7FFF + (bits >> 16 & 1)).view(np.float32) if dtype == "bf16" else values)
+
     @property
     def values(self):
         if self.dtype in FP8:
