@@ -59,6 +59,7 @@ typedef struct {
   size_t workspace_bytes;
   size_t saved_bytes;    /* What forward leaves for its backward. */
   size_t prepared_bytes; /* What prepare makes of the const inputs. No dimension changes it. */
+  size_t forward_workspace_bytes, backward_workspace_bytes; /* The part of the workspace that each of those needs. */
 } fp8c_sizes;
 
 typedef struct {

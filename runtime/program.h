@@ -41,6 +41,7 @@ typedef struct {
   int first_launch, last_launch;
   int element_bytes;
   Size rows, pitch;
+  int earlier_alias; // The next in a list of those that borrow the same result, or NO_BUFFER. It lies above them.
 } Buffer;
 
 typedef struct {

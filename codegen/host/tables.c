@@ -109,9 +109,10 @@ static void emit_buffers(Text *out, const Plan *plan) {
   text_print(out, "static const Buffer buffers[] = {\n");
   EACH (buffer, plan->buffers) {
     const Buffer *layout = &buffer->layout;
-    text_print(out, "  {%s, %d, %d, %d, %d, %s, %s}, // %d: %s\n", spaces[layout->space], layout->tensor,
+    text_print(out, "  {%s, %d, %d, %d, %d, %s, %s, %d}, // %d: %s\n", spaces[layout->space], layout->tensor,
                layout->first_launch, layout->last_launch, layout->element_bytes, size_text(out, layout->rows),
-               size_text(out, layout->pitch), (int)(buffer - plan->buffers.items), buffer->name ? buffer->name : "");
+               size_text(out, layout->pitch), layout->earlier_alias, (int)(buffer - plan->buffers.items),
+               buffer->name ? buffer->name : "");
   }
   text_print(out, "};\n\nstatic const int offset_order[] = {");
   EACH (buffer, plan->offset_order)

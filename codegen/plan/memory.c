@@ -1,5 +1,6 @@
 #include "codegen/plan/memory.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -17,6 +18,7 @@ typedef struct Interval {
   Buffer *buffer;
   double bytes, offset;
   double pressure;             // The most bytes that are live at some time when this is.
+  int turn;                    // Aliases keep the order in which they were given their places.
   struct Interval *next_alias; // The buffers that borrow a result's memory form a list, which starts at that result.
 } Interval;
 
@@ -35,7 +37,7 @@ ORDER(earliest_first, a->buffer->first_launch - b->buffer->first_launch)
 ORDER(largest_first, compare(b->bytes, a->bytes))
 ORDER(highest_pressure_first,
       compare(b->pressure, a->pressure) ? compare(b->pressure, a->pressure) : compare(b->bytes, a->bytes))
-ORDER(lowest_first, compare(a->offset, b->offset))
+ORDER(lowest_first, compare(a->offset, b->offset) ? compare(a->offset, b->offset) : a->turn - b->turn)
 
 static void sort(Intervals intervals, int (*order)(const void *, const void *)) {
   if (intervals.count)
@@ -57,44 +59,67 @@ static void measure_pressure(const Plan *plan, Arena *arena, Intervals intervals
 static uint64_t powers_of(const Buffer *buffer) { return buffer->rows.extent.powers + buffer->pitch.extent.powers; }
 static bool is_proportional(Size size) { return !size.extent.powers || !(size.divisor || size.groups || size.plus); }
 
-static bool can_alias(const Interval *alias, const Interval *result) {
-  const Buffer *buffer = alias->buffer;
-  for (const Interval *other = result->next_alias; other; other = other->next_alias)
-    if (other->buffer->first_launch <= buffer->last_launch && buffer->first_launch <= other->buffer->last_launch)
-      return false;
-  bool fits_fewer_tokens =
-      !powers_of(result->buffer) || (powers_of(result->buffer) == powers_of(buffer) && is_proportional(buffer->rows) &&
-                                     is_proportional(buffer->pitch));
-  return alias->bytes <= result->bytes && fits_fewer_tokens;
+static int index_of(const Plan *plan, const Interval *interval) {
+  return (int)((const PlannedBuffer *)interval->buffer - plan->buffers.items);
 }
 
-// A result's memory is free until the result is written. It goes to the buffers that make the peak.
+// Where in the result it would lie: above the earlier aliases that live at the same time. INFINITY if it cannot.
+static double offset_in(const Interval *result, const Interval *alias) {
+  const Buffer *buffer = alias->buffer;
+  double offset = 0;
+  for (const Interval *other = result->next_alias; other; other = other->next_alias)
+    if (other->buffer->first_launch <= buffer->last_launch && buffer->first_launch <= other->buffer->last_launch)
+      offset = MAX(offset, other->offset + other->bytes);
+  bool fits_fewer_tokens =
+      !powers_of(result->buffer) || (!offset && powers_of(result->buffer) == powers_of(buffer) &&
+                                     is_proportional(buffer->rows) && is_proportional(buffer->pitch));
+  return offset + alias->bytes <= result->bytes && fits_fewer_tokens ? offset : INFINITY;
+}
+
+typedef struct {
+  const Plan *plan;
+  Intervals results; // In the order in which they are written.
+  int *written_by;   // By launch: how many of them, once it has run.
+  int turns;
+} Lender;
+
+static void lend_result(Lender *lender, Interval *interval, double highest_offset) {
+  const PlannedLaunch *launches = lender->plan->launches.items;
+  Buffer *buffer = interval->buffer;
+  int first = lender->written_by[buffer->last_launch], end = MIN(lender->results.count, first + MOST_RESULTS_TRIED);
+  for (int i = first; i < end && buffer->space == SPACE_WORKSPACE && buffer->tensor == NO_TENSOR; i++) {
+    Interval *result = lender->results.items[i];
+    double offset = offset_in(result, interval);
+    if (launches[result->buffer->first_launch].entry != launches[buffer->last_launch].entry || offset > highest_offset)
+      continue;
+    buffer->tensor = result->buffer->tensor;
+    buffer->earlier_alias = result->next_alias ? index_of(lender->plan, result->next_alias) : NO_BUFFER;
+    interval->offset = offset;
+    interval->turn = lender->turns++;
+    interval->next_alias = result->next_alias;
+    result->next_alias = interval;
+  }
+}
+
+// A result's memory is free until the result is written. It goes to the buffers that make the peak. Its start goes
+// first, since what lies above another buffer is the first to outgrow it.
 static void alias_results(const Plan *plan, Arena *arena, Intervals intervals, Intervals results) {
   if (!results.items)
     return;
   measure_pressure(plan, arena, intervals);
   sort(intervals, highest_pressure_first);
   sort(results, earliest_first);
-  int *written_by = NEW_ARRAY(arena, int, plan->launches.count); // How many results, once this launch has run.
-  for (int launch = 0, count = 0; launch < plan->launches.count; written_by[launch++] = count)
+  Lender lender = {plan, results, .written_by = NEW_ARRAY(arena, int, plan->launches.count)};
+  for (int launch = 0, count = 0; launch < plan->launches.count; lender.written_by[launch++] = count)
     while (count < results.count && results.items[count]->buffer->first_launch <= launch)
       count++;
-  EACH (interval, intervals) {
-    Buffer *buffer = (*interval)->buffer;
-    int first = written_by[buffer->last_launch], end = MIN(results.count, first + MOST_RESULTS_TRIED);
-    for (int i = first; i < end && buffer->space == SPACE_WORKSPACE && buffer->tensor == NO_TENSOR; i++) {
-      Interval *result = results.items[i];
-      if (plan->launches.items[result->buffer->first_launch].entry == plan->launches.items[buffer->last_launch].entry &&
-          can_alias(*interval, result)) {
-        buffer->tensor = result->buffer->tensor;
-        (*interval)->next_alias = result->next_alias;
-        result->next_alias = *interval;
-      }
-    }
-  }
+  EACH (interval, intervals)
+    lend_result(&lender, *interval, 0);
+  EACH (interval, intervals)
+    lend_result(&lender, *interval, DBL_MAX);
 }
 
-// Each interval takes the lowest gap that is free for all of its life. A alias that outgrows its result will lie on
+// Each interval takes the lowest gap that is free for all of its life. An alias that outgrows its result will lie on
 // top.
 static void pack(const Plan *plan, Arena *arena, Intervals intervals) {
   Intervals *placed_at = NEW_ARRAY(arena, Intervals, plan->launches.count), neighbours = {0};
@@ -157,7 +182,7 @@ void plan_memory(Plan *plan, bool reuse) {
   if (reuse)
     remark_on_sharing(plan->graph, temporaries);
   EACH (placed, temporaries)
-    PUSH(plan->graph->arena, plan->offset_order, (int)((PlannedBuffer *)(*placed)->buffer - plan->buffers.items));
+    PUSH(plan->graph->arena, plan->offset_order, index_of(plan, *placed));
   arena_release(&scratch);
 }
 

@@ -7,17 +7,18 @@
 const char *const recompute_names[RECOMPUTE_COUNT] = {"auto", "weights", "all"};
 
 typedef struct {
-  bool forward;     // The forward outputs need it.
-  bool late;        // Only backward can compute it: it needs a gradient, or the state as backward finds it.
-  bool touched;     // Some kernel of backward computes or reads it in any case.
-  bool weight;      // It leads to the second operand of a forward GEMM, or is made only from what does.
-  bool feeds_gemm;  // A GEMM of backward reads it.
-  bool small;       // A reduction, or made from reductions alone.
-  bool extra_fold;  // Small, and takes a reduction that forward would not otherwise make.
-  bool normalises;  // It uses statistics. Its gradient then needs whole rows, and cannot share a transposing kernel.
-  bool reread;      // Backward reads all of its large sources in any case, in a kernel that could compute it too.
-  bool from_gemm;   // A large value that is made from a GEMM's result.
-  bool joins_gemms; // A sum of two such. Along a residual stream, computing it again would take every earlier layer's.
+  bool forward;      // The forward outputs need it.
+  bool late;         // Only backward can compute it: it needs a gradient, or the state as backward finds it.
+  bool touched;      // Some kernel of backward computes or reads it in any case.
+  bool weight;       // It leads to the second operand of a forward GEMM, or is made only from what does.
+  bool feeds_gemm;   // A GEMM of backward reads it.
+  bool small;        // A reduction, or made from reductions alone.
+  bool extra_fold;   // Small, and takes a reduction that forward would not otherwise make.
+  bool normalises;   // It uses statistics. Its gradient then needs whole rows, and cannot share a transposing kernel.
+  bool reread;       // Backward reads all of its large sources in any case, in a kernel that could compute it too.
+  bool from_gemm;    // A large value that is made from a GEMM's result.
+  bool joins_gemms;  // A sum of two such. Along a residual stream, computing it again would take every earlier layer's.
+  bool is_scattered; // Its rows go back to token order with no other GEMM on the way.
   bool saved, cloned; // Forward stores it; backward needs a version of it.
   Node *in_backward;
 } Traits;
@@ -54,6 +55,8 @@ static void mark_forward(const Splitter *splitter) {
     for (int i = 0; OF(node)->forward && i < node->operand_count; i++) {
       const Node *operand = node->operands[i];
       OF(operand)->forward = true;
+      OF(operand)->is_scattered |=
+          node->op == OP_SCATTER_ROWS || (OF(node)->is_scattered && node->experts && node_class(node) != CLASS_MATRIX);
       OF(operand)->weight |=
           node_class(node) == CLASS_MATRIX ? i == 1 : OF(node)->weight && carries_data(node, operand);
     }
@@ -129,6 +132,9 @@ static bool should_save(const Splitter *splitter, const Node *node) {
     return traits->forward || (traits->extra_fold && !traits->reread);
   if (dtype_is_fp8(node->dtype) || node->op == OP_BLOCK_SCALES)
     return traits->feeds_gemm && !recasts(splitter, traits);
+  if (splitter->recompute == RECOMPUTE_ALL &&
+      traits->is_scattered) // A row for each choice is the most that a layer has.
+    return false;
   return (node_class(node) == CLASS_MATRIX || traits->joins_gemms) && traits->forward;
 }
 

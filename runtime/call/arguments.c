@@ -58,8 +58,8 @@ static fp8c_status check_memory(const Program *program, const fp8c_call *call, c
       RETURN_IF_FAILED(add_range(ranges, &count, (Range){tensor->name, start, start + bytes, tensor_is_written(tensor)},
                                  FP8C_TENSOR_ALIGNMENT));
   }
-  RETURN_IF_FAILED(
-      add_area(ranges, &count, "the workspace", call->workspace, call->workspace_bytes, layout->workspace_bytes));
+  RETURN_IF_FAILED(add_area(ranges, &count, "the workspace", call->workspace, call->workspace_bytes,
+                            layout->entry_bytes[call->entry]));
   RETURN_IF_FAILED(add_area(ranges, &count, "prepared", call->prepared, call->prepared_bytes, layout->prepared_bytes));
   if (call->entry != FP8C_PREPARE)
     RETURN_IF_FAILED(add_area(ranges, &count, "saved", call->saved, call->saved_bytes, layout->saved_bytes));

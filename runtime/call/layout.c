@@ -87,11 +87,8 @@ static fp8c_status measure(const Program *program, const int64_t *dimensions, Re
     if (bytes > LARGEST_BUFFER || (total += bytes) > LARGEST_TOTAL)
       return runtime_fail(FP8C_BAD_ARGUMENT,
                           "these dimensions make a tensor of more than 2^48 bytes, or too many near it");
-    bool aliased = buffer->space == SPACE_WORKSPACE && buffer->tensor != NO_TENSOR &&
-                   bytes <= tensor_bytes(program->descriptor.tensors[buffer->tensor], dimensions);
-    bool gap =
-        backend->checks_workspace && !aliased && buffer->space != SPACE_TENSOR && buffer->space != SPACE_READINGS;
-    regions[i] = (Region){.bytes = (size_t)bytes, .gap = gap ? FP8C_WORKSPACE_ALIGNMENT : 0, .aliased = aliased};
+    bool gap = backend->checks_workspace && buffer->space != SPACE_TENSOR && buffer->space != SPACE_READINGS;
+    regions[i] = (Region){.bytes = (size_t)bytes, .gap = gap ? FP8C_WORKSPACE_ALIGNMENT : 0};
   }
   return FP8C_OK;
 }
@@ -122,9 +119,31 @@ static void place_unshared(const Program *program, WorkspaceLayout *layout) {
       layout->workspace_bytes = place_at(&layout->regions[i], layout->workspace_bytes);
 }
 
+static bool live_together(const Buffer *a, const Buffer *b) {
+  return a->first_launch <= b->last_launch && b->first_launch <= a->last_launch;
+}
+
+// Earlier aliases count even if they did not fit. A buffer that fits then also does with fewer tokens.
+static void place_aliases(const Program *program, const int64_t *dimensions, Region *regions) {
+  for (const int *index = program->offset_order; *index != NO_BUFFER; index++) {
+    const Buffer *buffer = &program->buffers[*index];
+    Region *region = &regions[*index];
+    if (buffer->tensor == NO_TENSOR)
+      continue;
+    for (int other = buffer->earlier_alias; other != NO_BUFFER; other = program->buffers[other].earlier_alias)
+      if (live_together(buffer, &program->buffers[other]))
+        region->offset = larger(region->offset, aligned(regions[other].offset + regions[other].bytes));
+    region->aliased =
+        region->offset + region->bytes <= (size_t)tensor_bytes(program->descriptor.tensors[buffer->tensor], dimensions);
+    region->gap = region->aliased ? 0 : region->gap;
+  }
+}
+
 // Each buffer goes just above the earlier ones that live at the same time. `tops` has the highest end at each launch.
 static void place_shared(const Program *program, WorkspaceLayout *layout, size_t *tops) {
   size_t floor = layout->workspace_bytes;
+  for (fp8c_entry entry = FP8C_PREPARE; entry <= FP8C_BACKWARD; entry++)
+    layout->entry_bytes[entry] = floor;
   for (const int *index = program->offset_order; *index != NO_BUFFER; index++) {
     const Buffer *buffer = &program->buffers[*index];
     if (layout->regions[*index].aliased)
@@ -136,6 +155,8 @@ static void place_shared(const Program *program, WorkspaceLayout *layout, size_t
     for (int launch = buffer->first_launch; launch <= buffer->last_launch; launch++)
       tops[launch] = top;
     layout->workspace_bytes = larger(layout->workspace_bytes, top);
+    size_t *used = &layout->entry_bytes[program->launches[buffer->first_launch].entry];
+    *used = larger(*used, top);
   }
 }
 
@@ -147,6 +168,7 @@ fp8c_status layout_compute(const Program *program, const int64_t *dimensions, Wo
   status = status ? status : measure(program, dimensions, layout->regions);
   if (!status && layout->regions && tops) {
     place_unshared(program, layout);
+    place_aliases(program, dimensions, layout->regions);
     place_shared(program, layout, tops);
   }
   free(tops);
@@ -159,8 +181,10 @@ void *layout_address(const Program *program, const WorkspaceLayout *layout, cons
   if (buffer == NO_BUFFER)
     return NULL;
   const Buffer *planned = &program->buffers[buffer];
-  if (planned->space == SPACE_TENSOR || layout->regions[buffer].aliased)
+  if (planned->space == SPACE_TENSOR || (layout->regions[buffer].aliased && !layout->regions[buffer].offset))
     return call->tensors[planned->tensor];
+  if (layout->regions[buffer].aliased)
+    return (char *)call->tensors[planned->tensor] + layout->regions[buffer].offset;
   if (planned->space == SPACE_READINGS)
     return call->readings + planned->tensor;
   char *area = planned->space == SPACE_SAVED      ? call->saved

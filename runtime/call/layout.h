@@ -16,12 +16,13 @@ bool tensor_is_written(const fp8c_tensor *tensor);
 
 typedef struct {
   size_t offset, bytes, gap; // Only the cpu target leaves a gap after the bytes.
-  bool aliased;              // It borrows a result's memory, and so has no offset.
+  bool aliased;              // It borrows a result's memory, and its offset is within that.
 } Region;
 
 typedef struct {
-  Region *regions; // By buffer.
-  size_t accumulator_bytes[FP8C_BACKWARD + 1], workspace_bytes, saved_bytes, prepared_bytes;
+  Region *regions;                                                             // By buffer.
+  size_t accumulator_bytes[FP8C_BACKWARD + 1], entry_bytes[FP8C_BACKWARD + 1]; // What each entry point uses.
+  size_t workspace_bytes, saved_bytes, prepared_bytes;
 } WorkspaceLayout;
 
 // Checks the dimensions. The layout must be released, even after a failure.

@@ -75,9 +75,9 @@ fp8c_status runtime_sizes(const fp8c_descriptor *descriptor, const int64_t *dime
   memset(&sizes->size + 1, 0, sizes->size - sizeof sizes->size); // A later release's fields too.
   WorkspaceLayout layout;
   fp8c_status status = layout_compute((const Program *)descriptor, dimensions, &layout);
-  sizes->workspace_bytes = layout.workspace_bytes;
-  sizes->saved_bytes = layout.saved_bytes;
-  sizes->prepared_bytes = layout.prepared_bytes;
+  fp8c_sizes all = {sizes->size,           layout.workspace_bytes,           layout.saved_bytes,
+                    layout.prepared_bytes, layout.entry_bytes[FP8C_FORWARD], layout.entry_bytes[FP8C_BACKWARD]};
+  memcpy(sizes, &all, sizes->size < sizeof all ? sizes->size : sizeof all);
   layout_release(&layout);
   return status;
 }

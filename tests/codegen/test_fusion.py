@@ -75,6 +75,22 @@ def test_results_lend_their_memory_and_fewer_tokens_never_need_more(recipe, tmp_
     assert workspaces == sorted(workspaces)
 
 
+def test_several_buffers_share_one_result(tmp_path):
+    source = tmp_path / "pair.ir"
+    inputs = "x: f32[4096, 8], w: f32[8, 8], v: f32[8, 8], u: f32[8, 64]"
+    source.write_text(f"graph pair({inputs}) {{\n y = matmul(matmul(x, w) * matmul(x, v), u)\n return y\n}}")
+    assert (
+        Sizes(source, tmp_path / "pair.so", "--target=cpu")()[0] // (4096 * 8 * 4) == 1
+    )  # Only the last GEMM's operand.
+
+
+def test_backward_needs_no_room_for_forwards_weights(tmp_path):
+    flags = "-DE=8", "-DC=2", "-DD=512", "-DH=2048", "--train", "--recipe=rowwise", "--target=sm_90"
+    sizes = Sizes(EXAMPLES / "experts.ir", tmp_path / "experts.so", *flags)
+    forward, backward = sizes.workspaces(1)
+    assert sizes(1)[0] == forward > 8 * 4096 * 512 > 3 * backward
+
+
 def test_deep_models_cast_each_weight_when_it_is_needed(tmp_path):
     source = tmp_path / "deep.ir"
     weights = ", ".join(f"w{i}: bf16[4096, 4096]" for i in range(12))

@@ -73,12 +73,12 @@ def layer_and_inputs(sizes, tokens):
 @pytest.mark.optimised
 @pytest.mark.parametrize("recipe", ["none", "tensorwise", "delayed", "rowwise", "blockwise"])
 @pytest.mark.parametrize("target", TARGETS)
-def test_fusion_changes_no_bit(recipe, target, tmp_path):
+def test_fusion_and_recomputation_change_no_bit(recipe, target, tmp_path):
     sizes, tokens = ({"D": 528, "H": 384}, 4100) if target == "gpu" else ({"D": 16, "H": 128}, 130)
     flags, inputs = layer_and_inputs(sizes | {"E": 5, "C": 2}, tokens)
     fused, apart = (
         fastest_model(LAYER, target, tmp_path, [*flags, "--train", f"--recipe={recipe}", *switches]).step(inputs)
-        for switches in (["-ffuse-gemm-consumers"], ["-fno-fuse-gemm-consumers", "-fno-sort-once"])
+        for switches in (["-ffuse-gemm-consumers"], ["-fno-fuse-gemm-consumers", "-fno-sort-once", "--recompute=all"])
     )
     assert fused.keys() == apart.keys() and np.any(fused["gate_up.grad"].values)
     for name in fused:

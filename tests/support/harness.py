@@ -153,10 +153,17 @@ class Sizes:
         function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
         self.sizes = function.from_address(self.descriptor + self.OFFSET_IN_DESCRIPTOR)
 
-    def __call__(self, *dimensions):
-        sizes = (ctypes.c_size_t * 4)(32)
+    def fields(self, count, dimensions):
+        sizes = (ctypes.c_size_t * count)(8 * count)
         assert self.sizes(self.descriptor, (ctypes.c_int64 * len(dimensions))(*dimensions), sizes) == 0
         return sizes[1:]
+
+    def __call__(self, *dimensions):
+        return self.fields(4, dimensions)
+
+    def workspaces(self, *dimensions):
+        """Forward's and backward's."""
+        return self.fields(6, dimensions)[3:]
 
 
 def random_indices(generator, name, shape, dimensions):
