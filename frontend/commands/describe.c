@@ -42,8 +42,12 @@ bool command_describe(Context *context, const Options *options) {
   cJSON *json = cJSON_CreateObject();
   describe_types(cJSON_AddArrayToObject(json, "types"));
   cJSON *targets = cJSON_AddArrayToObject(json, "targets");
-  for (int i = 0; i < TARGET_COUNT; i++)
+  cJSON *fast_experts = cJSON_AddArrayToObject(json, "fast_experts");
+  for (int i = 0; i < TARGET_COUNT; i++) {
     cJSON_AddItemToArray(targets, cJSON_CreateNumber(known_targets[i].architecture));
+    if (known_targets[i].capabilities & WGMMA)
+      cJSON_AddItemToArray(fast_experts, cJSON_CreateNumber(known_targets[i].architecture));
+  }
   cJSON_AddItemToObject(json, "recompute", cJSON_CreateStringArray(recompute_names, RECOMPUTE_COUNT));
   cJSON *recipes = cJSON_AddObjectToObject(json, "recipes");
   EACH (definition, library->definitions) {

@@ -11,6 +11,7 @@ def test_describe():
     assert described["types"][2] == {"name": "bf16", "torch": "bfloat16", "wide": True}
     assert described["types"][3] == {"name": "e4m3", "torch": "float8_e4m3fn", "wide": False}
     assert {89, 90} <= set(described["targets"])
+    assert described["fast_experts"] == [90]
     assert described["recipes"]["rowwise"] == {}
     assert described["recipes"]["delayed"] == {"input_amax": [16], "amax": [16], "grad_amax": [16]}
 

@@ -237,6 +237,7 @@ def test_the_report_says_what_was_left_and_why():
     with pytest.warns(UserWarning, match="left the linear exact out of FP8: on torch.float64"):
         compiled(net, "rowwise", filter=lambda name, _: name != "head")(batch())
     assert str(fp8c.report(net)).splitlines() == [
+        "25.0% of the multiplications by weights run in FP8",
         "1 regions in FP8, 1 distinct",
         "  taken",
         "    relu linear",

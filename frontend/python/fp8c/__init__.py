@@ -3,13 +3,14 @@
 import torch
 
 from fp8c.backend import backend as _backend
-from fp8c.backend.report import Report, report
 from fp8c.command import CompileError
 from fp8c.comparison import Comparison, compare
 from fp8c.conversion import Linear, convert
+from fp8c.functional import linear
 from fp8c.layer import Layer, compile, load
 from fp8c.readings import Stats, check_finite, stats
-from fp8c.state import load_state_dict, state_dict
+from fp8c.reporting import Report, report
+from fp8c.stored_state import load_state_dict, state_dict
 
 __all__ = [
     "Comparison",
@@ -22,6 +23,7 @@ __all__ = [
     "compare",
     "compile",
     "convert",
+    "linear",
     "load",
     "load_state_dict",
     "report",

@@ -76,7 +76,14 @@ class Sizes(ctypes.Structure):
         ("workspace_bytes", c_size_t),
         ("saved_bytes", c_size_t),
         ("prepared_bytes", c_size_t),
+        ("forward_workspace_bytes", c_size_t),
+        ("backward_workspace_bytes", c_size_t),
     )
+
+    def workspace_for(self, entry: Entry) -> int:
+        """A library of release 0.1.0 tells only the whole size, and leaves the parts 0."""
+        parts = {Entry.FORWARD: self.forward_workspace_bytes, Entry.BACKWARD: self.backward_workspace_bytes}
+        return int(parts[entry] if entry in parts and any(parts.values()) else self.workspace_bytes)
 
 
 class Launch(ctypes.Structure):

@@ -50,13 +50,16 @@ def _differentiated(names: Sequence[str], inputs: Sequence[Tensor]) -> list[str]
 def run_library(
     path: str, inputs: Sequence[Tensor], state: Mapping[str, Tensor], flattens: bool = False, origin: str = ""
 ) -> list[Tensor]:
-    """With `flattens`, an input's leading axes count as one.
+    """With `flattens`, the leading axes of an input that the graph takes as a matrix count as one.
 
     Backward still keeps the input itself: under Inductor, a view would not show that it had been overwritten.
     """
     library = open_library(path)
     used_state = [state[port.name] for port in library.state]
-    shaped = [tensor.flatten(0, -2) if flattens and tensor.dim() > 2 else tensor for tensor in inputs]
+    shaped = [
+        tensor.flatten(0, -2) if flattens and tensor.dim() > len(port.extents) == 2 else tensor
+        for port, tensor in zip(library.inputs, inputs, strict=True)
+    ]
     dimensions = bind(library, library.inputs + library.state, [*shaped, *used_state])
     inputs = [tensor.contiguous() for tensor in inputs]
     differentiated = _differentiated([port.name for port in library.inputs], inputs)

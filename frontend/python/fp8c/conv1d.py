@@ -2,12 +2,12 @@
 
 from transformers.pytorch_utils import Conv1D as Original
 
-from fp8c.converted import Converted
+from fp8c.converted import ConvertedLinear
 
 __all__ = ["Conv1D", "Original"]
 
 
-class Conv1D(Converted, Original):
+class Conv1D(ConvertedLinear, Original):
     _transposed = True
 
     def __repr__(self) -> str:

@@ -1,19 +1,21 @@
-"""Turns a model's linear modules into FP8 ones, in place. Pickled models name Linear by this module."""
+"""Turns a model's linears and experts into FP8 ones, in place. Pickled models name Linear by this module."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from torch import nn
 
-from fp8c.converted import Converted
+from fp8c.converted import Converted, ConvertedLinear
+from fp8c.experts import are_known_experts, converted_class
 from fp8c.recipes import Choices, Filter
+from fp8c.roles import USUALLY_WIDE, checked_roles
+from fp8c.selection import select, warn_of_what_is_left
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
-class Linear(Converted, nn.Linear):
+class Linear(ConvertedLinear, nn.Linear):
     """An nn.Linear whose GEMMs are in FP8."""
 
     def __init__(
@@ -47,26 +49,20 @@ def convert(
     filter: Filter | None = None,
     recompute: str = "all",
     flags: Sequence[str] = (),
+    keep_wide: Sequence[str] = USUALLY_WIDE,
 ) -> Model:
-    """Converts each nn.Linear and Hugging Face Conv1D for which `filter(name, weight)` holds, and returns the model.
+    """Converts each nn.Linear, and Hugging Face's Conv1D and experts, and returns the model.
 
-    The modules stay the same objects, with the same parameters and hooks.
+    It leaves those for which `filter(name, weight)` fails, and those whose role is in `keep_wide`. The modules stay the
+    same objects, with the same parameters and hooks.
     """
-    choices, classes = Choices(recipe, recompute, flags), replacements()
-    linears: dict[str, Any] = {name: each for name, each in model.named_modules() if isinstance(each, tuple(classes))}
-    chosen = {name: module for name, module in linears.items() if not filter or filter(name, module.weight)}
-    left = []
+    choices, classes, roles = Choices(recipe, recompute, flags), replacements(), checked_roles(keep_wide)
+    chosen = select(model, tuple(classes), filter, roles)
     for name, module in chosen.items():
-        if type(module) in classes and "forward" not in vars(module):
-            module.__class__ = classes[type(module)]
+        if not isinstance(module, Converted) and "forward" not in vars(module):
+            kind = type(module)
+            module.__class__ = converted_class(kind) if are_known_experts(module) else classes.get(kind, kind)
         if isinstance(module, Converted):
             module._choose(choices, name)
-        else:
-            left.append(f"{name} ({type(module).__name__})")
-    if left:
-        warnings.warn(
-            f"fp8c left these unconverted, as they may not compute a plain linear: {', '.join(left)}", stacklevel=2
-        )
-    elif not chosen:
-        warnings.warn("fp8c found no linear to convert", stacklevel=2)
+    warn_of_what_is_left(model, chosen, roles)
     return model

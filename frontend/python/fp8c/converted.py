@@ -11,7 +11,7 @@ from fp8c.autograd import run_program
 from fp8c.compiler import Program
 from fp8c.origin import Origin
 from fp8c.recipes import Choices
-from fp8c.state import Stateful, fresh
+from fp8c.state import State, Stateful, fresh
 from fp8c.tables import tables
 from fp8c.tracing import one_node
 
@@ -27,7 +27,7 @@ def _program(
     return Program("linear.ir", f"graph layer({inputs}) {{\n  y = linear({arguments})\n  return y\n}}\n", flags, names)
 
 
-def _computed_type(tensors: Mapping[str, Tensor]) -> torch.dtype:
+def computed_type(tensors: Mapping[str, Tensor]) -> torch.dtype:
     device_type, dtype = tensors["input"].device.type, tensors["input"].dtype
     for name, tensor in tensors.items():
         if tensor.dtype not in tables().wide_type_names:
@@ -53,7 +53,7 @@ def converted_linear(
         raise ValueError(f"input must be [..., {features}], not {list(x.shape)}")
     if x.device != weight.device:
         raise ValueError(f"input is on {x.device}, but weight is on {weight.device}")
-    computed_in = tables().wide_type_names[_computed_type(tensors)]
+    computed_in = tables().wide_type_names[computed_type(tensors)]
     types = tuple(tables().wide_type_names[tensor.dtype] for tensor in tensors.values())
     program = _program(flags, types, computed_in, features, outputs, transposed)
     tensors["input"] = x if x.dim() > 1 else x.unsqueeze(0)
@@ -63,21 +63,27 @@ def converted_linear(
 
 
 class Converted(Stateful):
-    weight: Any
-    bias: Any
     fp8c_recipe: str
     _fp8c_flags: tuple[str, ...]
     _fp8c_origin: str
-    _transposed = False
+
+    def _fresh_state(self, choices: Choices) -> State:
+        raise NotImplementedError
 
     def _choose(self, choices: Choices, name: str = "") -> None:
         self._fp8c_origin = Origin(name, {}, {}).encoded() if choices.needs_origins else ""
         self.fp8c_recipe, self._fp8c_flags = choices.recipe, choices.flags
         kept = getattr(self, "fp8c_state", {})
-        self.fp8c_state = {
-            name: kept[name] if name in kept else fresh(shape, torch.float32, self.weight.device)
-            for name, shape in choices.state_shapes.items()
-        }
+        self.fp8c_state = {name: kept.get(name, history) for name, history in self._fresh_state(choices).items()}
+
+
+class ConvertedLinear(Converted):
+    weight: Any
+    bias: Any
+    _transposed = False
+
+    def _fresh_state(self, choices: Choices) -> State:
+        return {name: fresh(shape, torch.float32, self.weight.device) for name, shape in choices.state_shapes.items()}
 
     def forward(self, input: Tensor) -> Tensor:
         if not isinstance(input, Tensor):

@@ -29,7 +29,7 @@ def _call(
     saved: Tensor,
 ) -> None:
     sizes = library.sizes(dimensions)
-    workspace = allocate_area(sizes.workspace_bytes, saved.device)
+    workspace = allocate_area(sizes.workspace_for(Entry.PREPARE if library.prepares else entry), saved.device)
     call = library.describe_call(entry, dimensions, zip(ports, tensors, strict=True), workspace, saved)
     if library.probes:
         call.readings = readings.area_for(library, entry, origin, list(dimensions), saved.device).data_ptr()

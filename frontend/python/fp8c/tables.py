@@ -11,8 +11,10 @@ from fp8c.command import run_command
 
 class Tables(NamedTuple):
     dtypes: list[torch.dtype]  # In the order of fp8c_type.
-    wide_type_names: dict[torch.dtype, str]  # As the IR spells them.
+    type_names: dict[torch.dtype, str]  # As the IR spells them.
+    wide_type_names: dict[torch.dtype, str]
     architectures: list[int]  # Such as 90, oldest first.
+    fast_experts: list[int]  # The architectures on which experts use the tensor cores.
     recompute_modes: list[str]
     recipes: dict[str, dict[str, list[int]]]  # For each, the shape of each f32 state that it keeps for a weight.
 
@@ -22,8 +24,10 @@ def tables() -> Tables:
     described = json.loads(run_command(["describe"]))
     return Tables(
         [getattr(torch, row["torch"]) for row in described["types"]],
+        {getattr(torch, row["torch"]): row["name"] for row in described["types"]},
         {getattr(torch, row["torch"]): row["name"] for row in described["types"] if row["wide"]},
         described["targets"],
+        described["fast_experts"],
         described["recompute"],
         described["recipes"],
     )

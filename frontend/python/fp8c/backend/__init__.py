@@ -10,14 +10,21 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from fp8c.backend.report import GRAPHS
-from fp8c.backend.rewrite import FILTERED, GraphRewriter, History, Rewriting
-from fp8c.backend.translate import example
+from fp8c.backend.misses import loops_over_experts
+from fp8c.backend.naming import frame_name
+from fp8c.backend.rewrite import GraphRewriter, History, Rewriting
 from fp8c.compiler import build
 from fp8c.recipes import Choices
+from fp8c.reporting import GRAPHS
+from fp8c.roles import FILTERED, KEPT_WIDE, USUALLY_WIDE, checked_roles
 from fp8c.state import fresh, move, state_of_weight
+from fp8c.translate import example
 
 MOST_COMPILERS = 4  # Compilers that run at once. Each has threads of its own.
+LOOPS = (
+    "it loops over its experts in Python, which Dynamo cannot trace; "
+    'call set_experts_implementation("grouped_mm"), or use fp8c.convert'
+)
 
 
 def _editable_copy(module: GraphModule) -> GraphModule:
@@ -55,7 +62,8 @@ def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str
     }
     for name in settings.keys() - torch._inductor.list_options():
         raise ValueError(
-            f"unknown option {name!r}; fp8c takes recipe, recompute, filter, flags, mode and Inductor's options"
+            f"unknown option {name!r}; fp8c takes recipe, recompute, filter, keep_wide, flags, mode "
+            "and Inductor's options"
         )
     return settings
 
@@ -75,7 +83,7 @@ class Backend:
         rest = dict(options or {})
         chosen = {name: rest.pop(name) for name in ("recipe", "recompute") if name in rest}
         choices = Choices(**chosen, more_flags=rest.pop("flags", ()))
-        rewriting = Rewriting(choices, rest.pop("filter", None))
+        rewriting = Rewriting(choices, rest.pop("filter", None), checked_roles(rest.pop("keep_wide", USUALLY_WIDE)))
         settings = _inductor_settings(rest.pop("mode", mode), rest)
         module = _editable_copy(module)
         placeholders = module.graph.find_nodes(op="placeholder")
@@ -93,14 +101,16 @@ class Backend:
             compiled: Any = compile_fx(module, [*example_inputs, *examples], config_patches=settings)
         GRAPHS.append(rewriting.report)
         _warn_of_skipped_checkpoints()
+        if "experts" not in rewriting.keep_wide and loops_over_experts(module.graph.nodes):
+            rewriting.report.left_linears[frame_name().removesuffix(".forward")] = LOOPS
         for name, reason in rewriting.report.left_linears.items():
-            if reason != FILTERED:
+            if reason not in (FILTERED, *KEPT_WIDE.values()):
                 warnings.warn(f"fp8c left the linear {name} out of FP8: {reason}", stacklevel=1)
 
         # Dynamo reuses a graph for other modules of the same class, so state is looked up at each call.
         def run(*arguments: Any) -> Any:
             for place in rewriting.weights:
-                state_of_weight(arguments[place])
+                arguments[place].fp8c_ran = True
             return compiled(*arguments, *(_history_of(arguments[history.weight], history) for history in histories))
 
         return run

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from fp8c.backend.translate import example, op_name
+from fp8c.translate import example, op_name, stacked_linear
 
 _IN_PLACE_OPERATORS = {
     "setitem",
@@ -25,7 +25,7 @@ def _arguments(node: Node) -> dict[str, Any]:
 
 
 def may_mutate(node: Node) -> bool:
-    if node.op not in ("call_function", "call_method", "call_module"):
+    if node.op not in ("call_function", "call_method", "call_module") or node.target is stacked_linear:
         return False
     if isinstance(node.target, torch._ops.OpOverload):
         return bool(node.target._schema.is_mutable)

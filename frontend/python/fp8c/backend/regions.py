@@ -11,7 +11,7 @@ from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
 from fp8c.backend.effects import is_barrier
-from fp8c.backend.translate import Kind, Translation, example, op_name, same_sizes
+from fp8c.translate import Kind, Translation, example, op_name, same_sizes
 
 MOST_LINEARS = 8  # A region's backward holds all of its saved values until it ends.
 

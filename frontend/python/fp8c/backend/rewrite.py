@@ -7,19 +7,25 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fp8c.autograd import run_program, training_flags
 from fp8c.backend.effects import may_mutate
-from fp8c.backend.naming import module_name, origin_of
+from fp8c.backend.misses import is_of_experts, other_products, source_of
+from fp8c.backend.naming import module_name, origin_of, weight_name
 from fp8c.backend.regions import Region
-from fp8c.backend.report import Report, Taken
+from fp8c.backend.routers import role_of_node
 from fp8c.backend.source import Source, write_source
-from fp8c.backend.translate import LINEARS, Translation, Untranslatable, example, op_name, translate
+from fp8c.backend.stacked import Stacker
 from fp8c.compiler import Program, build
 from fp8c.library import Port, open_library
 from fp8c.recipes import Choices, Filter
+from fp8c.reporting import Report, Taken
+from fp8c.roles import FILTERED, KEPT_WIDE
+from fp8c.stacks import warn_if_experts_are_slow
+from fp8c.translate import LINEARS, Translation, Untranslatable, example, op_name, translate
+from fp8c.weights import first_matrix, least_large_size
 
-FILTERED = "the filter left it out"
 MODULES_WITH_LINEARS = "multi_head_attention_forward", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"
 
 
@@ -29,8 +35,10 @@ class Rewriting:
 
     choices: Choices
     filter: Filter | None
+    keep_wide: frozenset[str]
     report: Report = dataclasses.field(default_factory=Report)
     weights: set[int] = dataclasses.field(default_factory=set)  # The places of the inputs that are FP8 weights.
+    sizes: list[int] = dataclasses.field(default_factory=list)  # Of the FP8 weights.
     builds: set[tuple[Program, torch.device, tuple[str, ...]]] = dataclasses.field(default_factory=set)
 
 
@@ -54,19 +62,39 @@ def _forget_size_queries(graph: Graph) -> None:
             graph.erase_node(node)
 
 
+def _name_of(linear: Node) -> str:
+    is_stacked = op_name(linear) == "stacked_linear"
+    return module_name(linear) + (f".{weight_name(source_of(linear.all_input_nodes[1]))}" if is_stacked else "")
+
+
 class GraphRewriter:
     def __init__(self, rewriting: Rewriting, module: GraphModule, inputs: Mapping[Node, int]) -> None:
         """`inputs` maps each placeholder that stands for an input of the outermost graph to that input's index."""
         self.rewriting, self.module, self.graph, self.inputs = rewriting, module, module.graph, inputs
         self.histories: dict[History, Node] = {}  # The placeholders that it has added, in order.
         self.translations: dict[Node, Translation] = {}
+        self.roles: dict[Node, str | None] = {}
+        self.refused_stacks: set[int] = set()  # The ids of their examples.
 
     def _translate(self, node: Node) -> Translation:
         step = translate(node)
         chooses = self.rewriting.filter
-        if step.weight and chooses and not chooses(module_name(node), example(step.weight)):
+        if step.weight and chooses and not chooses(module_name(node), first_matrix(example(step.weight))):
             raise Untranslatable(FILTERED)
+        if step.weight and (role := self.roles[node]) and role in self.rewriting.keep_wide:
+            raise Untranslatable(KEPT_WIDE[role])
         return step
+
+    def _takes_stacked(self, node: Node) -> bool:
+        self.roles[node] = "experts"
+        try:
+            self._translate(node)
+        except Untranslatable as reason:
+            self.rewriting.report.left_linears[_name_of(node)] = str(reason)
+            self.refused_stacks.add(id(example(source_of(node.all_input_nodes[1]))))
+            return False
+        warn_if_experts_are_slow(example(node).device)
+        return True
 
     def _placeholder_for(self, history: History) -> Node:
         if history not in self.histories:
@@ -131,10 +159,11 @@ class GraphRewriter:
 
     def _record(self, region: Region, source: Source) -> None:
         weights, rewriting = list(source.weights.values()), self.rewriting
-        rewriting.weights.update(self.inputs[node] for node in weights if node in self.inputs)
+        rewriting.weights.update(self.inputs[node] for node in map(source_of, weights) if node in self.inputs)
+        rewriting.sizes += [int(example(node).numel()) for node in weights]
         ops = [op_name(step.node) for step in region.steps]
         rewriting.report.taken.append(
-            Taken([module_name(step.node) for step in region.linears], ops, source.program.source)
+            Taken([_name_of(step.node) for step in region.linears], ops, source.program.source)
         )
         trains = any(example(node).requires_grad for node in region.outputs)
         named = zip(source.program.inputs, region.inputs + weights, strict=True)
@@ -163,12 +192,15 @@ class GraphRewriter:
     def rewrite(self) -> list[History]:
         """Rewrites the graph, and returns the histories that it now takes after its own inputs."""
         _forget_size_queries(self.graph)
+        Stacker(self.graph, self._takes_stacked).run()
         for node in list(self.graph.nodes):
             if node.target is torch.ops.higher_order.tag_activation_checkpoint:
                 self._enter_checkpoint(node)
             elif node.op == "get_attr" and op_name(next(iter(node.users), node)) != "tag_activation_checkpoint":
                 self._note_hidden_linears(node)
             elif node.op in ("call_function", "call_method"):
+                if op_name(node) in LINEARS and isinstance(example(node), torch.Tensor):
+                    self.roles.setdefault(node, role_of_node(node))
                 try:
                     self.translations[node] = self._translate(node)
                 except Untranslatable as reason:
@@ -179,9 +211,19 @@ class GraphRewriter:
         for node in self.translations:
             if node.users:
                 self._note_left(node, "no linear would gain from it")
+        self._note_other_products()
         self.graph.lint()
         self.module.recompile()
         return list(self.histories)
+
+    def _note_other_products(self) -> None:
+        rewriting = self.rewriting
+        for node, weight in other_products(self.graph).items():
+            role = "experts" if is_of_experts(node, weight) else role_of_node(node)
+            is_large = role == "experts" or statically_known_true(weight.numel() >= least_large_size(rewriting.sizes))
+            if is_large and id(weight) not in self.refused_stacks:
+                reason = KEPT_WIDE[role] if role and role in rewriting.keep_wide else f"{op_name(node)} is no linear"
+                rewriting.report.left_linears[module_name(node)] = reason
 
     def _note_hidden_linears(self, attribute: Node) -> None:
         held = operator.attrgetter(str(attribute.target))(self.module)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from torch.fx import Node
 
 from fp8c.backend.regions import Region
-from fp8c.backend.translate import Kind, example
 from fp8c.compiler import Program
 from fp8c.recipes import Choices
 from fp8c.tables import tables
+from fp8c.translate import Kind, example
 
 
 class Source(NamedTuple):
@@ -22,7 +22,7 @@ class Source(NamedTuple):
 def _declaration(name: str, node: Node, has_tokens: bool) -> str:
     value = example(node)
     sizes = ["M", int(value.shape[-1])] if has_tokens else [int(size) for size in value.shape]
-    return f"{name}: {tables().wide_type_names[value.dtype]}[{', '.join(map(str, sizes))}]"
+    return f"{name}: {tables().type_names[value.dtype]}[{', '.join(map(str, sizes))}]"
 
 
 def write_source(region: Region, choices: Choices, can_hold_state: Callable[[Node], bool]) -> Source:

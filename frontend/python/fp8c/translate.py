@@ -1,4 +1,4 @@
-"""One node of Dynamo's graph as an IR expression.
+"""One node of an FX graph as an IR expression.
 
 It goes op by op, and takes every type from the node's example value, so that each of eager PyTorch's roundings stays,
 autocast's too. A tensor with two or more axes becomes a matrix, tokens by features.
@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar, is_concrete_int,
 
 from fp8c.tables import tables
 
-LINEARS = "linear", "addmm"
+LINEARS = "linear", "addmm", "stacked_linear"
 
 
 class Untranslatable(Exception):
@@ -52,7 +53,7 @@ def _require(condition: object, reason: str) -> None:
 
 def _checked(node: object) -> torch.Tensor:
     value = example(node) if isinstance(node, Node) else node
-    _require(type(value) is FakeTensor and value.layout == torch.strided, "not on plain tensors")
+    _require(isinstance(value, FakeTensor) and value.layout == torch.strided, "not on plain tensors")
     assert isinstance(value, torch.Tensor)
     _require(value.dtype in tables().wide_type_names, f"on {value.dtype}")
     _require(value.device.type in ("cpu", "cuda"), f"on the {value.device.type} device")
@@ -160,6 +161,12 @@ def _gelu(t: Translation, input: Node, approximate: str = "none") -> str:
     return f"gelu({t.elementwise(input)}, approximate = {approximate})"
 
 
+@translates("clamp", "clip")
+def _clamp(t: Translation, input: Node, min: Any = None, max: Any = None) -> str:
+    low, high = t.number(-math.inf if min is None else min), t.number(math.inf if max is None else max)
+    return f"clamp({t.elementwise(input)}, {low}, {high})"
+
+
 @translates("mean", "sum")
 def _reduction(t: Translation, input: Node, dim: Any, keepdim: bool = False) -> str:
     t.last_axis(input, dim)
@@ -211,23 +218,28 @@ def _split(t: Translation, input: Node, sizes: Any, /, dim: Any = 0) -> str:
 
 @translates("getitem")
 def _getitem(t: Translation, input: Node, index: Any) -> str:
-    width = int(t.result.shape[-1]) if t.result.dim() else 0
+    width, step = int(t.result.shape[-1]) if t.result.dim() else 0, 1
     if isinstance(input, Node) and op_name(input) in ("chunk", "split") and isinstance(index, int):
         translate(input)
         start = sum(int(piece.shape[-1]) for piece in example(input)[:index])
         t.operands.append(input)
     else:
         x, parts = _checked(input), index if isinstance(index, tuple) else (index,)
-        plain = all(part is ... or (isinstance(part, slice) and part.step in (None, 1)) for part in parts)
+        plain = all(part is ... or isinstance(part, slice) for part in parts)
         _require(plain and x.dim() and same_sizes(x.shape[:-1], t.result.shape[:-1]), "it selects tokens")
         if x.shape[-1] == width:
             return _conversion(t, input)
-        first = [part for part in parts if part is not ...][-1].start
-        _require(not isinstance(first, Node), "an argument changes from call to call")
-        start = slice(first, None).indices(int(x.shape[-1]))[0]
+        last = [part for part in parts if part is not ...][-1]
+        _require(
+            not any(isinstance(each, Node) for each in (last.start, last.step)), "an argument changes from call to call"
+        )
+        start, _, step = slice(last.start, None, last.step).indices(int(x.shape[-1]))
+        _require(step == 1 or (x.dim() >= 2 and width * step == x.shape[-1]), "its steps do not span the last axis")
         t.operand(input)
     t.kind = Kind.SLICES
-    return f"slice({{0}}, -1, {start}, {start + width})"
+    if step == 1:
+        return f"slice({{0}}, -1, {start}, {start + width})"
+    return f"reshape(slice(reshape({{0}}, [-1, {width}, {step}]), -1, {start}, {start + 1}), [-1, {width}])"
 
 
 def _product(t: Translation, x: Node, weight: Node, weight_text: str, bias: Node | None) -> str:
@@ -246,10 +258,39 @@ def _addmm(t: Translation, input: Node, mat1: Node, mat2: Node) -> str:
     return _product(t, mat1, mat2, "transpose({w})", input)
 
 
+def stacked_linear(
+    input: Node, weight: Node, transposed: bool, computed_in: torch.dtype, ends: Node | None, expert: Node | None
+) -> Node:
+    """Stands in a graph for a product with a stack of weights, until a region takes its place. It is never called."""
+    raise AssertionError("a stacked linear was left in a graph")
+
+
+@translates("stacked_linear")
+def _stacked_linear(
+    t: Translation,
+    input: Node,
+    weight: Node,
+    transposed: bool,
+    computed_in: torch.dtype,
+    ends: Node | None,
+    expert: Node | None,
+) -> str:
+    _require(all(map(is_concrete_int, _checked(weight).shape)), "its weights change size")
+    names = tables().wide_type_names
+    x = f"cast({t.operand(input)}, {names[computed_in]})"
+    t.weight = weight
+    t.operands += [indices for indices in (ends, expert) if indices]
+    route = "ends = {1}" if ends else "expert = reshape({1}, [-1])"
+    product = f"linear({x}, {'transpose({w})' if transposed else '{w}'}, {route}{{recipe}})"
+    return f"cast({product}, {names[t.result.dtype]})"
+
+
 def translate(node: Node) -> Translation:
     name = op_name(node)
-    genuine = node.op == "call_method" or any(
-        getattr(module, name, None) is node.target for module in (operator, torch, torch.nn.functional)
+    genuine = (
+        node.op == "call_method"
+        or node.target is stacked_linear
+        or any(getattr(module, name, None) is node.target for module in (operator, torch, torch.nn.functional))
     )
     _require(genuine and name in TRANSLATORS, "the IR has no such op")
     translation = Translation(node)

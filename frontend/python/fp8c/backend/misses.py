@@ -1,0 +1,44 @@
+"""Finds the weights that stay wide although no linear was refused."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+from torch.fx import Graph, Node
+
+from fp8c.backend.naming import frame_name, module_name
+from fp8c.backend.routers import PRODUCTS
+from fp8c.backend.stacked import GROUPED
+from fp8c.roles import says_expert
+from fp8c.translate import example, op_name
+
+CONVOLUTIONS = "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"
+_VIEWS = "getattr", "getitem", "t", "transpose", "permute", "view", "reshape", "unsqueeze", "expand", "contiguous"
+_CASTS = "to", "type", "type_as", "float", "half", "bfloat16"
+
+
+def source_of(weight: Node) -> Node:
+    """Looks through views and casts."""
+    while weight.op != "placeholder" and op_name(weight) in (*_VIEWS, *_CASTS) and weight.all_input_nodes:
+        weight = weight.all_input_nodes[0]
+    return weight
+
+
+def other_products(graph: Graph) -> dict[Node, torch.Tensor]:
+    """The products that are no linears, each with a parameter that it multiplies by."""
+    return {
+        node: weight
+        for node in graph.nodes
+        if node.op != "placeholder" and op_name(node) in (*PRODUCTS, *GROUPED, *CONVOLUTIONS)
+        for weight in (example(source_of(operand)) for operand in node.all_input_nodes)
+        if isinstance(weight, nn.Parameter) and weight.dim() >= 2
+    }
+
+
+def is_of_experts(product: Node, weight: torch.Tensor) -> bool:
+    return weight.dim() == 3 and says_expert(module_name(product), frame_name())
+
+
+def loops_over_experts(nodes: Iterable[Node]) -> bool:
+    """Such a loop starts from a mask of the tokens' choices. Dynamo then gives up, so the weights are never seen."""
+    return says_expert(frame_name()) and any(op_name(node) == "one_hot" for node in nodes)

@@ -1,0 +1,100 @@
+"""Runs rows through stacks of experts' weights: one stack, or two with an activation between them."""
+
+import functools
+import warnings
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from fp8c.activation import Funcs
+from fp8c.autograd import run_program
+from fp8c.compiler import Program, target_for
+from fp8c.converted import computed_type
+from fp8c.tables import tables
+from fp8c.tracing import one_node
+
+
+@functools.cache
+def warn_if_experts_are_slow(device: torch.device) -> None:
+    fast = [f"sm_{architecture}" for architecture in tables().fast_experts]
+    if device.type == "cuda" and target_for(device) not in fast:
+        warnings.warn(
+            f"fp8c's experts use the tensor cores only on {', '.join(fast)}, and will be very slow on "
+            f'{target_for(device)}; keep_wide=("routers", "adapters", "experts") leaves them to PyTorch',
+            stacklevel=1,
+        )
+
+
+def _as_i32(name: str, indices: Tensor) -> Tensor:
+    """A plain cast would wrap 2**32 around to the first expert."""
+    if indices.is_floating_point() or indices.is_complex() or indices.dtype == torch.bool:
+        raise TypeError(f"{name} must hold integers, not {indices.dtype}")
+    return indices if indices.dtype == torch.int32 else indices.long().clamp(-1, torch.iinfo(torch.int32).max).int()
+
+
+def _declaration(name: str, tensor: Tensor) -> str:
+    has_tokens = name in ("input", "expert", "share")
+    sizes = ["M", int(tensor.shape[-1])] if has_tokens else [int(size) for size in tensor.shape]
+    return f"{name}: {tables().type_names[tensor.dtype]}[{', '.join(map(str, sizes))}]"
+
+
+def _source(
+    tensors: Mapping[str, Tensor], computed_in: str, transposed: bool, activation: str, result_type: str
+) -> str:
+    route = "ends" if "ends" in tensors else "expert"
+    slots = "M" if route == "ends" else f"M, {int(tensors['expert'].shape[-1])}"
+    rows = "M" if route == "ends" else "M, 1"
+
+    def product(x: str, stack: str) -> str:
+        bias = f", {stack}_bias" if f"{stack}_bias" in tensors else ""
+        return f"linear({x}, {f'transpose({stack})' if transposed else stack}{bias}, {route} = {route})"
+
+    first, *second = (name for name, tensor in tensors.items() if tensor.dim() == 3)
+    lines = [f"x = reshape(cast(input, {computed_in}), [{rows}, -1])"]
+    if second:
+        lines += [
+            f"hidden = {product('x', first)}",
+            "active = activation(reshape(hidden, [-1, size_of(hidden, -1)]))",
+            f"each = {product(f'reshape(cast(active, {computed_in}), [{slots}, -1])', second[0])}",
+        ]
+    else:
+        lines += [f"each = {product('x', first)}"]
+    summed = f"cast(sum(each * reshape(share, [{slots}, 1]), axis = 1), {result_type})"
+    lines += [f"y = {summed}", "return y"] if "share" in tensors else ["return each"]
+    declarations = ", ".join(_declaration(name, tensor) for name, tensor in tensors.items())
+    return f"{activation}graph experts({declarations}) {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+@one_node
+def run_stacks(
+    flags: tuple[str, ...],
+    x: Tensor,
+    route: Mapping[str, Tensor],
+    weights: Mapping[str, Tensor],
+    transposed: bool,
+    activation: Funcs,
+    state: Mapping[str, Tensor],
+    origin: str,
+) -> Tensor:
+    """x is [M, K]. `weights` has the stacks in order, and for each perhaps a bias, named as it is with _bias.
+
+    `route` has `ends` [E], for a result [M, N]; or `expert` [M, C], for [M, C, N]; or that and `share`, for their sum.
+    """
+    first = next(iter(weights.values()))
+    features = first.shape[1 if transposed else 2]
+    if x.dim() != 2 or x.shape[1] != features:
+        raise ValueError(f"input must be [tokens, {features}], not {list(x.shape)}")
+    for name in route.keys() - {"ends"}:
+        if route[name].dim() != 2 or route[name].shape != (x.shape[0], route["expert"].shape[-1]):
+            raise ValueError(f"{name} must be [{x.shape[0]}, choices], not {list(route[name].shape)}")
+    if "share" in route and route["share"].dtype not in tables().wide_type_names:
+        raise TypeError(f"share must be float32, float16 or bfloat16, not {route['share'].dtype}")
+    warn_if_experts_are_slow(x.device)
+    names = tables().wide_type_names
+    computed_in = names[computed_type({"input": x, **weights})]
+    indices = {name: _as_i32(name, tensor) for name, tensor in route.items() if name != "share"}
+    tensors = {"input": x, **route, **indices, **weights}
+    source = _source(tensors, computed_in, transposed, dict(activation).get(computed_in, ""), names[x.dtype])
+    program = Program("experts.ir", source, flags, tuple(tensors))
+    return run_program(tuple(program), list(tensors.values()), state, origin=origin)[0]
