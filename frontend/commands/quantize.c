@@ -9,15 +9,12 @@
 #include "frontend/files/checkpoint.h"
 #include "frontend/files/folder.h"
 #include "frontend/files/json_file.h"
+#include "frontend/quantize/choose.h"
 #include "frontend/quantize/config.h"
 #include "frontend/quantize/weight.h"
 
 #define LONE_SHARD "model.safetensors"
 
-// Matrices that are not a linear's weight, or that published checkpoints keep wide: embeddings, heads and routers.
-static const char *const usually_wide[] = {
-    "*embed*",     "*wte",   "*wpe",   "*shared", "*_bias",  "*norm*", "*head", "output", "*predictions.decoder",
-    "*classifier", "*score", "*.gate", "*_gate",  "*router*"};
 static const char *const other_weights[] = {"config.json", "*.safetensors", "*.index.json", "*.bin",     "*.pt",
                                             "*.pth",       "*.ckpt",        "*.h5",         "*.msgpack", "*.onnx*",
                                             "*.gguf",      "*.ot",          "*.tflite"};
@@ -26,8 +23,7 @@ typedef struct {
   Context *context;
   const Options *options;
   Checkpoint source;
-  Table chosen; // By weight.
-  Names wide_modules;
+  Choices choices;
   const char *quantization;
   Staging staging;
   Progress progress;
@@ -35,152 +31,105 @@ typedef struct {
   int64_t bytes_written;
 } Job;
 
-static bool matches_any(const char *const *patterns, int count, const char *name) {
-  for (int i = 0; i < count; i++)
-    if (!fnmatch(patterns[i], name, 0))
+static bool is_replaced_or_left_out(const char *file) {
+  for (int i = 0; i < COUNT_OF(other_weights); i++)
+    if (!fnmatch(other_weights[i], file, 0))
       return true;
   return false;
 }
 
-static const char *module_of(Arena *arena, const StoredTensor *tensor) {
-  const char *dot = strrchr(tensor->name, '.');
-  return dot ? arena_copy(arena, tensor->name, (size_t)(dot - tensor->name)) : tensor->name;
-}
+// The entries of a shard's header, and the next one to fill.
+typedef struct {
+  Output output;
+  LIST(StoredTensor) entries;
+  const StoredTensor *next;
+} ShardWriter;
 
-static bool is_named_by(Arena *arena, Names patterns, const StoredTensor *tensor) {
-  return matches_any(patterns.items, patterns.count, tensor->name) ||
-         matches_any(patterns.items, patterns.count, module_of(arena, tensor));
-}
-
-static bool is_wanted(const Job *job, const StoredTensor *tensor) {
+static void add_entries(const Job *job, ShardWriter *writer, const Choice *choice) {
   Arena *arena = job->context->arena;
-  DType dtype;
-  if (tensor->rank != 2 || !tensor->bytes || !text_ends_with(tensor->name, ".weight") ||
-      !dtype_parse(tensor->dtype, &dtype) || !dtype_is_wide(dtype) ||
-      is_named_by(arena, job->options->excluded, tensor))
-    return false;
-  return job->options->included.count ? is_named_by(arena, job->options->included, tensor)
-                                      : !matches_any(usually_wide, COUNT_OF(usually_wide), module_of(arena, tensor));
-}
-
-static bool consider(Job *job, const StoredTensor *tensor) {
-  Arena *arena = job->context->arena;
-  DType dtype;
-  job->progress.total += (double)tensor->bytes;
-  if (dtype_parse(tensor->dtype, &dtype) && dtype_is_fp8(dtype))
-    return fail(job->context, "%s: '%s' is already FP8", tensor->path, tensor->name);
-  if (!is_wanted(job, tensor)) {
-    if (tensor->rank >= 2 && !text_equal(tensor->name, "lm_head.weight"))
-      PUSH(arena, job->wide_modules, module_of(arena, tensor));
-    return true;
+  EACH (part, choice->parts) {
+    PUSH(arena, writer->entries, choice->encoding == KEPT ? part->tensor : weight_codes_entry(&part->tensor));
+    if (choice->encoding == SCALED_FP8)
+      PUSH(arena, writer->entries, weight_scales_entry(arena, &part->tensor, job->choices.format));
   }
-  table_put(&job->chosen, arena, tensor->name, tensor);
-  const StoredTensor *clash;
-  const char *scales = weight_scales_entry(arena, tensor, job->options->granularity).name;
-  return checkpoint_find(job->context, &job->source, scales, &clash) &&
-         (!clash || fail(job->context, "%s already has a tensor '%s'", clash->path, scales));
 }
 
-// A mistyped pattern would silently change what is quantised.
-static bool check_patterns_match(const Job *job, Names patterns) {
-  EACH (pattern, patterns) {
-    bool matches = false;
-    EACH (shard, job->source.shards)
-      EACH (tensor, (*shard)->contents.tensors)
-        matches = matches || is_named_by(job->context->arena, (Names){pattern, 1, 1}, *tensor);
-    if (!matches)
-      return fail(job->context, "'%s' matches no tensor or module of %s; use * for a part of a name", *pattern,
-                  job->source.path);
+static bool fill_codes(const Job *job, const ShardWriter *writer, const StoredTensor *entry,
+                       const QuantizedWeight *weight, Fidelity *total) {
+  total->signal += weight->fidelity.signal;
+  total->noise += weight->fidelity.noise;
+  return safetensors_fill(job->context, &writer->output, entry, weight->codes);
+}
+
+static bool write_unscaled(const Job *job, ShardWriter *writer, const StoredTensor *stack, Fidelity *total) {
+  const StoredTensor *entry = writer->next++;
+  bool ok = true;
+  for (int64_t expert = 0; ok && expert < stack->shape[0]; expert++) {
+    Arena scratch = arena_scratch(job->context->arena);
+    StoredTensor slice = expert_slice(entry, expert);
+    QuantizedWeight weight;
+    ok = weight_cast_expert(job->context, &scratch, stack, expert, &weight) &&
+         fill_codes(job, writer, &slice, &weight, total) && staging_may_go_on(job->context, &job->staging);
+    arena_release(&scratch);
   }
-  return true;
+  return ok;
 }
 
-// Loaders assume that a linear is in FP8 unless it is listed as wide. A head that is tied to the embedding is in no
-// file, and a router may be renamed on loading, so these are listed by pattern.
-static void list_unseen_modules(Job *job) {
-  static const char *const names[] = {"decoder", "embed_out", "lm_head", "output_projection", "proj_out", "router"};
-  Arena *arena = job->context->arena;
-  Text alternatives = text_new(arena);
-  for (int i = 0; i < COUNT_OF(names); i++) {
-    const char *ending = arena_format(arena, "%s.weight", names[i]);
-    bool is_chosen = false;
-    EACH (shard, job->source.shards)
-      EACH (tensor, (*shard)->contents.tensors)
-        is_chosen |= text_ends_with((*tensor)->name, ending) && table_find(&job->chosen, (*tensor)->name);
-    if (!is_chosen)
-      text_join(&alternatives, "|", names[i]);
-  }
-  if (!table_find(&job->chosen, "lm_head.weight"))
-    PUSH(arena, job->wide_modules, "lm_head");
-  if (alternatives.length && job->options->granularity != SCALE_PER_BLOCK)
-    PUSH(arena, job->wide_modules, arena_format(arena, "re:(.*[.])?(%s)$", alternatives.data));
-}
-
-static bool choose_weights(Job *job) {
-  EACH (shard, job->source.shards)
-    EACH (tensor, (*shard)->contents.tensors)
-      if (!consider(job, *tensor))
-        return false;
-  list_unseen_modules(job);
-  return check_patterns_match(job, job->options->included) && check_patterns_match(job, job->options->excluded) &&
-         (job->chosen.count ||
-          fail(job->context, "%s has no weight to quantise: a wide matrix named *.weight that the filter takes",
-               job->source.path));
-}
-
-// Writes the entry for `tensor`, and after a quantised weight's, the entry for its scales.
-static bool write_tensor(Job *job, const Output *output, const StoredTensor *tensor, const StoredTensor *entry) {
+static bool write_part(const Job *job, ShardWriter *writer, const Part *part, Encoding encoding, Fidelity *total) {
   Context *context = job->context;
+  if (encoding == UNSCALED_FP8)
+    return write_unscaled(job, writer, &part->tensor, total);
   Arena scratch = arena_scratch(context->arena);
-  QuantizedWeight weight;
-  bool ok, quantises = table_find(&job->chosen, tensor->name);
-  if (quantises) {
-    ok = weight_quantize(context, &scratch, tensor, job->options->granularity, &weight) &&
-         safetensors_fill(context, output, entry, weight.codes) &&
-         safetensors_fill(context, output, entry + 1, weight.scales);
+  bool ok;
+  if (encoding == SCALED_FP8) {
+    QuantizedWeight weight;
+    ok = weight_quantize(context, &scratch, part, job->choices.format, &weight) &&
+         fill_codes(job, writer, writer->next++, &weight, total) &&
+         safetensors_fill(context, &writer->output, writer->next++, weight.scales);
   } else {
-    void *data = arena_allocate(&scratch, (size_t)tensor->bytes);
-    ok = safetensors_read(context, tensor, data) && safetensors_fill(context, output, entry, data);
+    const void *data = part_read(context, &scratch, part);
+    ok = data && safetensors_fill(context, &writer->output, writer->next++, data);
   }
-  progress_advance(&job->progress, (double)tensor->bytes);
-  if (ok && (quantises || tensor->rank >= 2))
-    progress_print(&job->progress, "%-9s %-20s %s\n",
-                   quantises ? arena_format(&scratch, "%.1f dB", weight.decibels) : "kept",
-                   stored_tensor_text(&scratch, tensor), tensor->name);
   arena_release(&scratch);
-  return ok && staging_may_go_on(context, &job->staging);
+  return ok;
+}
+
+static bool write_tensor(Job *job, ShardWriter *writer, const Choice *choice) {
+  Arena *arena = job->context->arena;
+  Fidelity fidelity = {0};
+  EACH (part, choice->parts) {
+    if (!staging_may_go_on(job->context, &job->staging) || !write_part(job, writer, part, choice->encoding, &fidelity))
+      return false;
+    progress_advance(&job->progress, (double)part->tensor.bytes);
+  }
+  if (choice->tensor->rank >= 2)
+    progress_print(&job->progress, "%-9s %-20s %s\n",
+                   choice->encoding == KEPT ? "kept" : arena_format(arena, "%.1f dB", fidelity_decibels(fidelity)),
+                   stored_tensor_text(arena, choice->tensor), choice->tensor->name);
+  return staging_may_go_on(job->context, &job->staging);
 }
 
 static const char *staged(const Job *job, const char *name) {
   return arena_format(job->context->arena, "%s/%s", job->staging.path, name);
 }
 
-static bool write_shard(Job *job, const Shard *shard, const char *name) {
+static bool write_shard(Job *job, const Choice *choices, int count, const char *name) {
   Context *context = job->context;
-  LIST(StoredTensor) entries = {0};
-  EACH (tensor, shard->contents.tensors) {
-    PUSH(context->arena, entries, **tensor);
-    if (table_find(&job->chosen, (*tensor)->name)) {
-      entries.items[entries.count - 1].dtype = dtypes[DTYPE_E4M3].safetensors_name;
-      entries.items[entries.count - 1].bytes = (*tensor)->shape[0] * (*tensor)->shape[1];
-      PUSH(context->arena, entries, weight_scales_entry(context->arena, *tensor, job->options->granularity));
-    }
-  }
+  ShardWriter writer = {0};
+  for (int i = 0; i < count; i++)
+    add_entries(job, &writer, &choices[i]);
   Metadatum metadata[] = {{"format", "pt"}, {"quantization_config", job->quantization}, {0}};
-  Output output;
-  bool ok = output_open(context, staged(job, name), &output) &&
-            safetensors_write_header(context, &output, entries.items, entries.count, metadata);
-  const StoredTensor *next = entries.items;
-  EACH (tensor, shard->contents.tensors) {
-    ok = ok && write_tensor(job, &output, *tensor, next);
-    next += table_find(&job->chosen, (*tensor)->name) ? 2 : 1;
-  }
-  EACH (entry, entries) {
+  bool ok = output_open(context, staged(job, name), &writer.output) &&
+            safetensors_write_header(context, &writer.output, writer.entries.items, writer.entries.count, metadata);
+  writer.next = writer.entries.items;
+  for (int i = 0; i < count; i++)
+    ok = ok && write_tensor(job, &writer, &choices[i]);
+  EACH (entry, writer.entries) {
     ok = ok && (cJSON_AddStringToObject(job->weight_map, entry->name, name) || fail(context, "out of memory"));
     job->bytes_written += entry->bytes;
   }
-  ok = ok && outputs_commit(context, &output, 1);
-  output_abandon(&output);
+  ok = ok && outputs_commit(context, &writer.output, 1);
+  output_abandon(&writer.output);
   return ok;
 }
 
@@ -212,7 +161,7 @@ static bool copy_companions(const Job *job) {
   bool ok = folder_list_files(context, *job->source.folder ? job->source.folder : ".", &files);
   EACH (file, files) {
     const char *path = arena_format(context->arena, "%s%s", job->source.folder, *file);
-    if (ok && !matches_any(other_weights, COUNT_OF(other_weights), *file))
+    if (ok && !is_replaced_or_left_out(*file))
       ok = check_not_pointer(context, path) && file_copy(context, path, staged(job, *file));
   }
   return ok;
@@ -220,8 +169,14 @@ static bool copy_companions(const Job *job) {
 
 static bool write_shards(Job *job) {
   bool ok = true;
-  EACH (shard, job->source.shards)
-    ok = ok && write_shard(job, *shard, job->source.shards.count == 1 ? LONE_SHARD : (*shard)->name);
+  EACH (choice, job->choices.tensors)
+    job->progress.total += (double)choice->tensor->bytes;
+  const Choice *choices = job->choices.tensors.items;
+  EACH (shard, job->source.shards) {
+    int count = (*shard)->contents.tensors.count;
+    ok = ok && write_shard(job, choices, count, job->source.shards.count == 1 ? LONE_SHARD : (*shard)->name);
+    choices += count;
+  }
   progress_erase();
   return ok && (job->source.shards.count == 1 || write_index(job));
 }
@@ -243,24 +198,36 @@ static bool check_target(const Job *job, bool as_file) {
          fail(job->context, "%s already exists; remove it, or choose another name", target);
 }
 
+static void print_summary(const Job *job) {
+  int weights = 0;
+  EACH (choice, job->choices.tensors)
+    weights += choice->encoding == KEPT ? 0 : choice->parts.count;
+  printf("Wrote %s: %d weights in FP8, %.1f MB from %.1f MB.\n", job->options->output, weights,
+         (double)job->bytes_written / 1e6, job->progress.total / 1e6);
+  fflush(stdout);
+  EACH (note, job->choices.notes)
+    fprintf(stderr, "fp8c: note: %s\n", *note);
+}
+
 bool command_quantize(Context *context, const Options *options) {
   Job job = {.context = context, .options = options};
   bool as_file = text_ends_with(options->output, ".safetensors");
   if (!checkpoint_open(context, options->model, &job.source) || !check_target(&job, as_file) ||
       !checkpoint_open_whole(context, &job.source))
     return false;
-  const char *config_path = find_config(&job), *config = config_read_wide(context, config_path);
-  if (!config || !choose_weights(&job) ||
-      !(job.quantization = config_quantization(context, options->granularity, job.wide_modules)) ||
+  const char *config_path = find_config(&job);
+  WideConfig config;
+  if (!config_read_wide(context, config_path, &config) ||
+      !choose_weights(context, options, &job.source, config.model_types, &job.choices) ||
+      !(job.quantization = config_quantization(context, job.choices.format, job.choices.wide_modules)) ||
       !staging_start(context, options->output, &job.staging))
     return false;
   job.weight_map = cJSON_CreateObject();
   bool ok = (as_file || !config_path || copy_companions(&job)) && write_shards(&job) &&
-            write_text(&job, "config.json", config_with_quantization(context->arena, config, job.quantization));
+            write_text(&job, "config.json", config_with_quantization(context->arena, config.text, job.quantization));
   cJSON_Delete(job.weight_map);
   if (!staging_finish(context, &job.staging, !ok ? NULL : as_file ? staged(&job, LONE_SHARD) : job.staging.path))
     return false;
-  printf("Wrote %s: %zu weights in FP8, %.1f MB from %.1f MB.\n", options->output, job.chosen.count,
-         (double)job.bytes_written / 1e6, job.progress.total / 1e6);
+  print_summary(&job);
   return true;
 }

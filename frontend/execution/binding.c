@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "frontend/files/checkpoint.h"
+#include "frontend/files/stack.h"
 #include "frontend/files/state_file.h"
 #include "runtime/call/layout.h"
 
@@ -169,29 +169,32 @@ static bool open_input(Context *context, const Options *options, const char *pat
   return true;
 }
 
-// Looks in the inputs from last to first, unless *found is already set.
-static bool find_latest(Context *context, const Checkpoint *inputs, int count, const char *name,
-                        const StoredTensor **found) {
-  while (count && !*found)
-    if (!checkpoint_find(context, &inputs[--count], name, found))
-      return false;
+// A tensor of that name, or else a stack of the experts' own tensors. Does nothing if *found is already set.
+static bool find_named(Context *context, Checkpoints inputs, const char *name, int rank, const StoredTensor **found,
+                       Stack *stack) {
+  if (*found)
+    return true;
+  if (!checkpoints_find(context, inputs, name, found) || (!*found && !stack_find(context, inputs, name, rank, stack)))
+    return false;
+  if (stack->pieces.count)
+    *found = &stack->whole;
   return true;
 }
 
 // State that has no file yet, and an accumulator, start from a tensor of their name if there is one, else from zeros.
 static bool find_tensors(Context *context, const Options *options, const fp8c_descriptor *descriptor,
-                         const StoredTensor **stored) {
+                         const StoredTensor **stored, Stack *stacks) {
   int count = options->inputs.count;
-  Checkpoint *inputs = NEW_ARRAY(context->arena, Checkpoint, count);
+  Checkpoints inputs = {NEW_ARRAY(context->arena, Checkpoint, count), count, count};
   for (int i = 0; i < count; i++)
-    if (!open_input(context, options, options->inputs.items[i], &inputs[i]))
+    if (!open_input(context, options, options->inputs.items[i], &inputs.items[i]))
       return false;
   bool uses_prefix = !options->prefix;
   for (int i = 0; i < descriptor->tensor_count; i++) {
     const fp8c_tensor *tensor = descriptor->tensors[i];
-    if (tensor_is_read(tensor) &&
-        (!find_latest(context, inputs, count, prefixed(context->arena, options, tensor->name), &stored[i]) ||
-         !find_latest(context, inputs, count, tensor->name, &stored[i])))
+    if (tensor_is_read(tensor) && (!find_named(context, inputs, prefixed(context->arena, options, tensor->name),
+                                               tensor->rank, &stored[i], &stacks[i]) ||
+                                   !find_named(context, inputs, tensor->name, tensor->rank, &stored[i], &stacks[i])))
       return false;
     if (!stored[i] && !tensor_is_written(tensor))
       return missing(context, options, tensor);
@@ -205,7 +208,8 @@ static bool find_tensors(Context *context, const Options *options, const fp8c_de
 bool binding_read_inputs(Context *context, const Options *options, Binding *binding) {
   const fp8c_descriptor *descriptor = binding->descriptor;
   const StoredTensor **stored = NEW_ARRAY(context->arena, const StoredTensor *, descriptor->tensor_count);
-  if (!find_tensors(context, options, descriptor, stored))
+  Stack *stacks = NEW_ARRAY(context->arena, Stack, descriptor->tensor_count);
+  if (!find_tensors(context, options, descriptor, stored, stacks))
     return false;
   for (int i = 0; i < descriptor->tensor_count; i++) {
     const fp8c_tensor *tensor = descriptor->tensors[i];
@@ -221,7 +225,8 @@ bool binding_read_inputs(Context *context, const Options *options, Binding *bind
         return mismatch(context, binding, descriptor->tensors[i], stored[i]);
   bool ok = binding_allocate(context, binding);
   for (int i = 0; ok && i < descriptor->tensor_count; i++)
-    ok = !stored[i] || safetensors_read(context, stored[i], binding->data[i]);
+    ok = stored[i] == &stacks[i].whole ? stack_read(context, &stacks[i], binding->data[i])
+                                       : !stored[i] || safetensors_read(context, stored[i], binding->data[i]);
   return ok;
 }
 

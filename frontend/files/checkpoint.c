@@ -106,6 +106,24 @@ bool checkpoint_find(Context *context, const Checkpoint *checkpoint, const char 
   return true;
 }
 
+bool checkpoints_find(Context *context, Checkpoints checkpoints, const char *name, const StoredTensor **found) {
+  *found = NULL;
+  for (int i = checkpoints.count - 1; i >= 0 && !*found; i--)
+    if (!checkpoint_find(context, &checkpoints.items[i], name, found))
+      return false;
+  return true;
+}
+
+Names checkpoint_names(Arena *arena, const Checkpoint *checkpoint) {
+  if (checkpoint->index)
+    return checkpoint->indexed;
+  Names names = {0};
+  EACH (shard, checkpoint->shards)
+    EACH (tensor, (*shard)->contents.tensors)
+      PUSH(arena, names, (*tensor)->name);
+  return names;
+}
+
 // Without an index, a name such as model-00001-of-00004.safetensors still tells what its siblings are.
 static bool check_siblings(Context *context, const Shard *shard) {
   enum { DIGITS = 5 };

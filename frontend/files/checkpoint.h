@@ -19,9 +19,15 @@ typedef struct {
   Names indexed;  // The tensors that the index lists.
 } Checkpoint;
 
+typedef LIST(Checkpoint) Checkpoints;
+
 // With an index, no shard is opened until it is needed.
 bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint);
 // Sets *found to NULL if there is no such tensor.
 bool checkpoint_find(Context *context, const Checkpoint *checkpoint, const char *name, const StoredTensor **found);
+// The same among several checkpoints, where a later one's tensor wins.
+bool checkpoints_find(Context *context, Checkpoints checkpoints, const char *name, const StoredTensor **found);
+// The tensors of the index. Without one, those of the open shards: after any search, that is all of them.
+Names checkpoint_names(Arena *arena, const Checkpoint *checkpoint);
 // Opens every shard, and checks that none is missing and that each tensor is in just one.
 bool checkpoint_open_whole(Context *context, const Checkpoint *checkpoint);

@@ -8,14 +8,13 @@
 // Block scales are in DeepSeek-V3's format. For the others, only compressed-tensors is read by both libraries.
 static const char block_format[] = "{\"quant_method\": \"fp8\", \"fmt\": \"e4m3\", \"activation_scheme\": \"dynamic\","
                                    " \"weight_block_size\": [128, 128]}";
-#define COMPRESSED_FORMAT(strategy)                                                                                    \
-  "{\"quant_method\": \"compressed-tensors\", \"format\": \"float-quantized\", \"quantization_status\": "              \
-  "\"compressed\","                                                                                                    \
-  " \"config_groups\": {\"group_0\": {\"targets\": [\"Linear\"],"                                                      \
-  " \"weights\": {\"num_bits\": 8, \"type\": \"float\", \"symmetric\": true, \"dynamic\": false, \"strategy\": "       \
-  "\"" strategy "\"},"                                                                                                 \
-  " \"input_activations\": {\"num_bits\": 8, \"type\": \"float\", \"symmetric\": true, \"dynamic\": true, "            \
-  "\"strategy\": \"token\"}}}}"
+#define E4M3_SCALED(how) "{\"num_bits\": 8, \"type\": \"float\", \"symmetric\": true, " how "}"
+#define WEIGHTS(strategy) E4M3_SCALED("\"dynamic\": false, \"strategy\": " strategy)
+#define INPUTS(strategy) E4M3_SCALED("\"dynamic\": true, \"strategy\": " strategy)
+#define COMPRESSED_FORMAT(weights, inputs)                                                                             \
+  "{\"quant_method\": \"compressed-tensors\", \"format\": \"float-quantized\","                                        \
+  " \"quantization_status\": \"compressed\", \"config_groups\": {\"group_0\": {\"targets\": [\"Linear\"],"             \
+  " \"weights\": " WEIGHTS(weights) ", \"input_activations\": " INPUTS(inputs) "}}}"
 
 static bool stores_weights_transposed(const char *model_type) {
   static const char *const types[] = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer"};
@@ -25,28 +24,38 @@ static bool stores_weights_transposed(const char *model_type) {
   return found;
 }
 
-const char *config_read_wide(Context *context, const char *path) {
+static const char *model_type_of(const cJSON *config) {
+  return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(config, "model_type"));
+}
+
+bool config_read_wide(Context *context, const char *path, WideConfig *wide) {
   Bytes text = {"{}", 2};
   cJSON *config = path ? json_file_read(context, path, &text) : NULL;
-  const char *model_type = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(config, "model_type"));
+  const char *model_type = model_type_of(config);
   bool ok = !path || config;
   if (cJSON_IsObject(cJSON_GetObjectItemCaseSensitive(config, "quantization_config")))
     ok = fail(context, "%s has a quantization_config: this checkpoint is already quantised", path);
   if (model_type && stores_weights_transposed(model_type))
     ok = fail(context, "%s: %s keeps its weights in Conv1D modules, which transformers cannot load in FP8", path,
               model_type);
+  *wide = (WideConfig){.text = text.data};
+  for (const cJSON *model = config; model; model = cJSON_GetObjectItemCaseSensitive(model, "text_config"))
+    if (model_type_of(model))
+      PUSH(context->arena, wide->model_types, arena_format(context->arena, "%s", model_type_of(model)));
   cJSON_Delete(config);
-  return ok ? text.data : NULL;
+  return ok;
 }
 
-const char *config_quantization(Context *context, Granularity granularity, Names wide_modules) {
-  static const struct {
-    const char *json, *keys_of_wide_modules[2];
-  } formats[] = {[SCALE_PER_CHANNEL] = {COMPRESSED_FORMAT("channel"), {"ignore"}},
-                 [SCALE_PER_TENSOR] = {COMPRESSED_FORMAT("tensor"), {"ignore"}},
-                 [SCALE_PER_BLOCK] = {block_format, {"modules_to_not_convert", "ignored_layers"}}};
-  cJSON *config = cJSON_Parse(formats[granularity].json);
-  const char *const *keys = formats[granularity].keys_of_wide_modules;
+const char *config_quantization(Context *context, Format format, Names wide_modules) {
+  static const char *const compressed_formats[] = {
+      [SCALE_PER_CHANNEL] = COMPRESSED_FORMAT("\"channel\"", "\"token\""),
+      [SCALE_PER_TENSOR] = COMPRESSED_FORMAT("\"tensor\"", "\"token\""),
+      [SCALE_PER_BLOCK] =
+          COMPRESSED_FORMAT("\"block\", \"block_structure\": [128, 128]", "\"group\", \"group_size\": 128")};
+  static const char *const keys_of_wide_modules[][2] = {
+      [METHOD_COMPRESSED_TENSORS] = {"ignore"}, [METHOD_FP8] = {"modules_to_not_convert", "ignored_layers"}};
+  cJSON *config = cJSON_Parse(format.method == METHOD_FP8 ? block_format : compressed_formats[format.granularity]);
+  const char *const *keys = keys_of_wide_modules[format.method];
   for (int i = 0; config && i < 2 && keys[i]; i++)
     if (!cJSON_AddItemToObject(config, keys[i], cJSON_CreateStringArray(wide_modules.items, wide_modules.count))) {
       cJSON_Delete(config);

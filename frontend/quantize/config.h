@@ -1,10 +1,15 @@
 // The config.json of a quantised checkpoint, as transformers and vLLM read it.
 #pragma once
 
-#include "frontend/cli/options.h"
+#include "frontend/quantize/format.h"
 
-// Gives the text of a wide model's config, or refuses a model that cannot be quantised. `path` may be NULL.
-const char *config_read_wide(Context *context, const char *path);
+typedef struct {
+  const char *text;
+  Names model_types; // The model's, and its text model's.
+} WideConfig;
+
+// Refuses a model that cannot be quantised. `path` may be NULL.
+bool config_read_wide(Context *context, const char *path, WideConfig *wide);
 // `wide_modules` keep their weights as they are. NULL after an error.
-const char *config_quantization(Context *context, Granularity granularity, Names wide_modules);
+const char *config_quantization(Context *context, Format format, Names wide_modules);
 const char *config_with_quantization(Arena *arena, const char *wide_config, const char *quantization);

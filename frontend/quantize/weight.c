@@ -15,17 +15,35 @@ static Patch patch_of(const StoredTensor *weight, Granularity granularity) {
   return (Patch){granularity == SCALE_PER_CHANNEL ? 1 : weight->shape[0], weight->shape[1]};
 }
 
-StoredTensor weight_scales_entry(Arena *arena, const StoredTensor *weight, Granularity granularity) {
-  Patch patch = patch_of(weight, granularity);
+bool is_wide_tensor(const StoredTensor *tensor) {
+  DType dtype;
+  return tensor->bytes && dtype_parse(tensor->dtype, &dtype) && dtype_is_wide(dtype);
+}
+
+bool is_linear_weight(const StoredTensor *tensor) {
+  return tensor->rank == 2 && text_ends_with(tensor->name, ".weight") && is_wide_tensor(tensor);
+}
+
+StoredTensor weight_codes_entry(const StoredTensor *weight) {
+  StoredTensor codes = *weight;
+  codes.dtype = dtypes[DTYPE_E4M3].safetensors_name;
+  codes.bytes = 1;
+  for (int axis = 0; axis < weight->rank; axis++)
+    codes.bytes *= weight->shape[axis];
+  return codes;
+}
+
+StoredTensor weight_scales_entry(Arena *arena, const StoredTensor *weight, Format format) {
+  Patch patch = patch_of(weight, format.granularity);
   int64_t *shape = NEW_ARRAY(arena, int64_t, 2);
   shape[0] = (weight->shape[0] + patch.rows - 1) / patch.rows;
   shape[1] = (weight->shape[1] + patch.columns - 1) / patch.columns;
-  return (StoredTensor){
-      .name = arena_format(arena, "%s_scale%s", weight->name, granularity == SCALE_PER_BLOCK ? "_inv" : ""),
-      .dtype = dtypes[DTYPE_F32].safetensors_name,
-      .rank = granularity == SCALE_PER_TENSOR ? 1 : 2,
-      .shape = shape,
-      .bytes = shape[0] * shape[1] * (int64_t)sizeof(float)};
+  return (StoredTensor){.name =
+                            arena_format(arena, "%s_scale%s", weight->name, format.method == METHOD_FP8 ? "_inv" : ""),
+                        .dtype = dtypes[DTYPE_F32].safetensors_name,
+                        .rank = format.granularity == SCALE_PER_TENSOR ? 1 : 2,
+                        .shape = shape,
+                        .bytes = shape[0] * shape[1] * (int64_t)sizeof(float)};
 }
 
 typedef struct {
@@ -34,54 +52,82 @@ typedef struct {
   int64_t pitch;
   float *line;
   uint8_t *codes;
-  double signal, noise;
+  Fidelity fidelity;
 } Walk;
+
+static bool start_walk(Context *context, Arena *arena, const Part *part, Walk *walk) {
+  int64_t rows = part->tensor.shape[0], columns = part->tensor.shape[1];
+  *walk = (Walk){.stored = part_read(context, arena, part),
+                 .pitch = columns,
+                 .line = NEW_ARRAY(arena, float, columns),
+                 .codes = NEW_ARRAY(arena, uint8_t, rows * columns)};
+  return walk->stored && dtype_parse(part->tensor.dtype, &walk->dtype);
+}
+
+static bool check_finite(Context *context, const Walk *walk, const StoredTensor *weight) {
+  return isfinite(walk->fidelity.signal) ||
+         fail(context, "%s: '%s' holds a NaN or an infinity", weight->path, weight->name);
+}
 
 static void load_line(const Walk *walk, int64_t first, int64_t count) {
   dtype_unpack(walk->dtype, walk->stored + first * dtypes[walk->dtype].bytes, walk->line, count);
 }
 
-// Gives the dequantising scale.
-static float quantize_patch(Walk *walk, int64_t first, Patch patch) {
-  int64_t end = first + patch.rows * walk->pitch;
+static float patch_amax(const Walk *walk, int64_t first, Patch patch) {
   float amax = LEAST_AMAX;
-  for (int64_t start = first; start < end; start += walk->pitch) {
+  for (int64_t start = first; start < first + patch.rows * walk->pitch; start += walk->pitch) {
     load_line(walk, start, patch.columns);
     for (int64_t i = 0; i < patch.columns; i++)
       amax = MAX(fabsf(walk->line[i]), amax);
   }
-  float scale = dtype_largest(DTYPE_E4M3) / amax, inverse = 1 / scale;
-  for (int64_t start = first; start < end; start += walk->pitch) {
+  return amax;
+}
+
+// Gives the dequantising scale.
+static float encode_patch(Walk *walk, int64_t first, Patch patch, float scale) {
+  float inverse = 1 / scale;
+  for (int64_t start = first; start < first + patch.rows * walk->pitch; start += walk->pitch) {
     load_line(walk, start, patch.columns);
     for (int64_t i = 0; i < patch.columns; i++) {
       double value = walk->line[i];
       walk->codes[start + i] = (uint8_t)dtype_encode(DTYPE_E4M3, walk->line[i] * scale, true);
       double error = (double)dtype_decode(DTYPE_E4M3, walk->codes[start + i]) * inverse - value;
-      walk->signal += value * value;
-      walk->noise += error * error;
+      walk->fidelity.signal += value * value;
+      walk->fidelity.noise += error * error;
     }
   }
   return inverse;
 }
 
-bool weight_quantize(Context *context, Arena *arena, const StoredTensor *weight, Granularity granularity,
-                     QuantizedWeight *result) {
+bool weight_quantize(Context *context, Arena *arena, const Part *part, Format format, QuantizedWeight *result) {
+  const StoredTensor *weight = &part->tensor;
   int64_t rows = weight->shape[0], columns = weight->shape[1];
-  char *stored = arena_allocate(arena, (size_t)weight->bytes);
-  Walk walk = {.stored = stored,
-               .pitch = columns,
-               .line = NEW_ARRAY(arena, float, columns),
-               .codes = NEW_ARRAY(arena, uint8_t, rows * columns)};
-  if (!dtype_parse(weight->dtype, &walk.dtype) || !safetensors_read(context, weight, stored))
+  Walk walk;
+  if (!start_walk(context, arena, part, &walk))
     return false;
-  float *scale = arena_allocate(arena, (size_t)weight_scales_entry(arena, weight, granularity).bytes);
-  *result = (QuantizedWeight){walk.codes, scale, INFINITY};
-  Patch patch = patch_of(weight, granularity);
-  for (int64_t row = 0; row < rows; row += patch.rows)
-    for (int64_t column = 0; column < columns; column += patch.columns)
-      *scale++ = quantize_patch(&walk, row * columns + column,
-                                (Patch){MIN(patch.rows, rows - row), MIN(patch.columns, columns - column)});
-  if (walk.noise > 0)
-    result->decibels = 10 * log10(walk.signal / walk.noise);
-  return isfinite(walk.signal) || fail(context, "%s: '%s' holds a NaN or an infinity", weight->path, weight->name);
+  float *scales = arena_allocate(arena, (size_t)weight_scales_entry(arena, weight, format).bytes), *next = scales;
+  Patch whole = patch_of(weight, format.granularity);
+  for (int64_t row = 0; row < rows; row += whole.rows)
+    for (int64_t column = 0; column < columns; column += whole.columns) {
+      Patch patch = {MIN(whole.rows, rows - row), MIN(whole.columns, columns - column)};
+      int64_t first = row * columns + column;
+      *next++ = encode_patch(&walk, first, patch, dtype_largest(DTYPE_E4M3) / patch_amax(&walk, first, patch));
+    }
+  *result = (QuantizedWeight){walk.codes, scales, walk.fidelity};
+  return check_finite(context, &walk, weight);
+}
+
+bool weight_cast_expert(Context *context, Arena *arena, const StoredTensor *stack, int64_t expert,
+                        QuantizedWeight *result) {
+  StoredTensor weight = expert_slice(stack, expert);
+  Walk walk;
+  if (!start_walk(context, arena, parts_whole(arena, &weight).items, &walk))
+    return false;
+  encode_patch(&walk, 0, patch_of(&weight, SCALE_PER_TENSOR), 1);
+  *result = (QuantizedWeight){walk.codes, NULL, walk.fidelity};
+  return check_finite(context, &walk, &weight);
+}
+
+double fidelity_decibels(Fidelity fidelity) {
+  return fidelity.noise > 0 ? 10 * log10(fidelity.signal / fidelity.noise) : INFINITY;
 }
