@@ -113,6 +113,13 @@ static bool quantises_any(const Choices *choices, const char *pattern) {
   return false;
 }
 
+static bool has_short_block(const Choices *choices) {
+  EACH (choice, choices->tensors)
+    if (choice->encoding == SCALED_FP8 && choice->parts.items[0].tensor.shape[1] % BLOCK_SIZE)
+      return true;
+  return false;
+}
+
 // Loaders assume that a linear is in FP8 unless it is listed as wide.
 static void list_wide_modules(Arena *arena, Choices *choices) {
   EACH (choice, choices->tensors)
@@ -138,12 +145,13 @@ static void list_unseen_modules(Arena *arena, Choices *choices) {
 bool choose_weights(Context *context, const Options *options, const Checkpoint *source, Names model_types,
                     Choices *choices) {
   Method method = options->granularity == SCALE_PER_BLOCK ? METHOD_FP8 : METHOD_COMPRESSED_TENSORS;
-  *choices = (Choices){.format = {options->granularity, method}};
+  *choices = (Choices){.format = {.granularity = options->granularity, .method = method}};
   Chooser chooser = {.context = context, .options = options, .source = source, .choices = choices};
   if (!apply_filter(&chooser) || !check_patterns_match(&chooser, options->included) ||
       !check_patterns_match(&chooser, options->excluded) || !experts_arrange(context, model_types, choices) ||
       !check_new_names(&chooser))
     return false;
+  choices->format.has_short_block = has_short_block(choices);
   list_wide_modules(context->arena, choices);
   list_unseen_modules(context->arena, choices);
   return quantises_any(choices, "*") ||

@@ -5,16 +5,17 @@
 
 #include "frontend/files/json_file.h"
 
-// Block scales are in DeepSeek-V3's format. For the others, only compressed-tensors is read by both libraries.
+// DeepSeek-V3's format.
 static const char block_format[] = "{\"quant_method\": \"fp8\", \"fmt\": \"e4m3\", \"activation_scheme\": \"dynamic\","
                                    " \"weight_block_size\": [128, 128]}";
-#define E4M3_SCALED(how) "{\"num_bits\": 8, \"type\": \"float\", \"symmetric\": true, " how "}"
-#define WEIGHTS(strategy) E4M3_SCALED("\"dynamic\": false, \"strategy\": " strategy)
-#define INPUTS(strategy) E4M3_SCALED("\"dynamic\": true, \"strategy\": " strategy)
-#define COMPRESSED_FORMAT(weights, inputs)                                                                             \
+
+// Takes the strategy of the weights, and of the inputs.
+#define E4M3 "\"num_bits\": 8, \"type\": \"float\", \"symmetric\": true"
+#define COMPRESSED_FORMAT                                                                                              \
   "{\"quant_method\": \"compressed-tensors\", \"format\": \"float-quantized\","                                        \
   " \"quantization_status\": \"compressed\", \"config_groups\": {\"group_0\": {\"targets\": [\"Linear\"],"             \
-  " \"weights\": " WEIGHTS(weights) ", \"input_activations\": " INPUTS(inputs) "}}}"
+  " \"weights\": {" E4M3 ", \"dynamic\": false, \"strategy\": %s},"                                                    \
+  " \"input_activations\": {" E4M3 ", \"dynamic\": true, \"strategy\": %s}}}}"
 
 static bool stores_weights_transposed(const char *model_type) {
   static const char *const types[] = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer"};
@@ -46,15 +47,20 @@ bool config_read_wide(Context *context, const char *path, WideConfig *wide) {
   return ok;
 }
 
+// compressed-tensors can scale an input by groups only if they are all whole.
+static const char *compressed_format(Arena *arena, Format format) {
+  static const char *const weights[] = {[SCALE_PER_CHANNEL] = "\"channel\"",
+                                        [SCALE_PER_TENSOR] = "\"tensor\"",
+                                        [SCALE_PER_BLOCK] = "\"block\", \"block_structure\": [128, 128]"};
+  bool has_groups = format.granularity == SCALE_PER_BLOCK && !format.has_short_block;
+  return arena_format(arena, COMPRESSED_FORMAT, weights[format.granularity],
+                      has_groups ? "\"group\", \"group_size\": 128" : "\"token\"");
+}
+
 const char *config_quantization(Context *context, Format format, Names wide_modules) {
-  static const char *const compressed_formats[] = {
-      [SCALE_PER_CHANNEL] = COMPRESSED_FORMAT("\"channel\"", "\"token\""),
-      [SCALE_PER_TENSOR] = COMPRESSED_FORMAT("\"tensor\"", "\"token\""),
-      [SCALE_PER_BLOCK] =
-          COMPRESSED_FORMAT("\"block\", \"block_structure\": [128, 128]", "\"group\", \"group_size\": 128")};
   static const char *const keys_of_wide_modules[][2] = {
       [METHOD_COMPRESSED_TENSORS] = {"ignore"}, [METHOD_FP8] = {"modules_to_not_convert", "ignored_layers"}};
-  cJSON *config = cJSON_Parse(format.method == METHOD_FP8 ? block_format : compressed_formats[format.granularity]);
+  cJSON *config = cJSON_Parse(format.method == METHOD_FP8 ? block_format : compressed_format(context->arena, format));
   const char *const *keys = keys_of_wide_modules[format.method];
   for (int i = 0; config && i < 2 && keys[i]; i++)
     if (!cJSON_AddItemToObject(config, keys[i], cJSON_CreateStringArray(wide_modules.items, wide_modules.count))) {

@@ -9,4 +9,5 @@ typedef enum { METHOD_COMPRESSED_TENSORS, METHOD_FP8 } Method;
 typedef struct {
   Granularity granularity;
   Method method;
+  bool has_short_block; // Some weight's rows end inside a block of 128.
 } Format;

@@ -146,6 +146,15 @@ def test_a_width_that_ends_inside_a_block(saved):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("hidden, width", [(64, 32), (128, 192), (192, 256), (200, 136)])
+def test_llama_4_with_short_blocks(hidden, width, tmp_path):
+    model = save(make("llama4_text", hidden_size=hidden, intermediate_size=width))
+    quantize("block")
+    assert expert_types(tmp_path) == {FP8}
+    assert_loads_close_to(model)
+
+
+@pytest.mark.long
 @each_granularity
 def test_llama_4_with_its_vision_model(scales, tmp_path):
     vision = {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 1, "num_attention_heads": 2}
