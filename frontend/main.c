@@ -49,6 +49,9 @@ int main(int argc, char **argv) {
   bool ok = options_parse(&context, argc, argv, &options) && dispatch(&context, &options);
   if (!ok)
     fprintf(stderr, "%s\n", context.error);
+  else
+    EACH (warning, context.warnings)
+      fprintf(stderr, "%s\n", *warning);
   arena_release(&arena);
   return ok ? EXIT_SUCCESS : context.bad_usage ? EXIT_USAGE : EXIT_FAILURE;
 }

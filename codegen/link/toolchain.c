@@ -1,6 +1,5 @@
 #include "codegen/link/toolchain.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -17,18 +16,12 @@ bool build_folder_open(Context *context, BuildFolder *build) {
   const char *root = getenv("TMPDIR");
   char *path = arena_format(context->arena, "%s/fp8c-XXXXXX", root && *root ? root : "/tmp");
   *build = (BuildFolder){context, path};
-  return mkdtemp(path) || fail(context, "cannot make a temporary folder in %s: %s; set TMPDIR",
-                               root && *root ? root : "/tmp", strerror(errno));
+  return mkdtemp(path) ? folder_remove_at_exit(context, path)
+                       : fail(context, "cannot make a temporary folder in %s: %s; set TMPDIR",
+                              root && *root ? root : "/tmp", strerror(errno));
 }
 
-void build_folder_close(const BuildFolder *build) {
-  DIR *folder = opendir(build->path);
-  for (const struct dirent *entry; folder && (entry = readdir(folder));)
-    unlinkat(dirfd(folder), entry->d_name, 0);
-  if (folder)
-    closedir(folder);
-  rmdir(build->path);
-}
+void build_folder_close(const BuildFolder *build) { folder_remove(build->path); }
 
 const char *build_folder_path(const BuildFolder *build, const char *name) {
   return arena_format(build->context->arena, "%s/%s", build->path, name);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,6 +73,8 @@ static bool set_dimension(Context *context, Options *options, const Option *opti
     return fail_usage(context, "-D %s: a size is a whole number from 0 to 2^31 - 1", value);
   EACH (earlier, options->instantiation.defines)
     if (text_equal(earlier->name, define.name)) {
+      if (earlier->size != define.size)
+        print_note("-D %s replaces -D %s=%" PRId64, value, earlier->name, earlier->size);
       *earlier = define;
       return true;
     }
@@ -92,6 +95,10 @@ static bool set_pass(Context *context, Options *options, const Option *option, c
   (void)option;
   bool off = !strncmp(value, "no-", strlen("no-"));
   RuleSwitch named = {off ? value + strlen("no-") : value, off ? SWITCH_OFF : SWITCH_ON};
+  const char *opposite = arena_format(context->arena, "-f%s%s", off ? "" : "no-", named.name);
+  if (table_find(&options->given, opposite))
+    print_note("-f%s replaces %s", value, opposite);
+  table_put(&options->given, context->arena, arena_format(context->arena, "-f%s", value), "");
   int pass = pass_find(named.name);
   if (pass < 0) { // Rules are not known until the model is read.
     PUSH(context->arena, options->passes.rule_switches, named);
@@ -124,7 +131,6 @@ static bool set_train(Context *context, Options *options, const Option *option, 
 }
 
 static bool set_recompute(Context *context, Options *options, const Option *option, const char *value) {
-
   for (options->passes.recompute = 0; options->passes.recompute < RECOMPUTE_COUNT; options->passes.recompute++)
     if (text_equal(value, recompute_names[options->passes.recompute]))
       return true;
@@ -212,6 +218,15 @@ static bool unknown_option(Context *context, const char *word) {
   return fail_usage(context, "unknown option '%s'%s", word, suggestion_text(context->arena, &suggestion));
 }
 
+static void record_given(Arena *arena, Options *options, const Option *option, const char *value) {
+  const char *earlier = table_find(&options->given, option->spelling);
+  bool takes_one = option->set == set_text || option->set == set_recompute || option->set == set_granularity ||
+                   option->set == set_remarks;
+  if (takes_one && earlier && !text_equal(earlier, value))
+    print_note("%s is given twice; '%s' replaces '%s'", option->spelling, value, earlier);
+  table_put(&options->given, arena, option->spelling, value);
+}
+
 // Advances *next past the option and its value.
 static bool parse_option(Context *context, Options *options, char ***next) {
   const char *word = *(*next)++, *value = NULL;
@@ -223,6 +238,7 @@ static bool parse_option(Context *context, Options *options, char ***next) {
   bool optional = option->value && !strncmp(option->value, "[=", 2);
   if (option->value && !optional && !value && (!(value = *(*next)++) || !strncmp(value, "--", 2)))
     return fail_usage(context, "%s needs a value: %s", word, option->value);
+  record_given(context->arena, options, option, value ? value : "");
   return option->set(context, options, option, value);
 }
 

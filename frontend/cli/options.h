@@ -34,6 +34,7 @@ typedef struct {
   Granularity granularity;
   Names rule_files, included, excluded;
   bool help, version, list_passes, verbose;
+  Table given; // By spelling, the value of each option on the command line, or "".
 } Options;
 
 bool options_parse(Context *context, int count, char **words, Options *options);

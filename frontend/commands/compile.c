@@ -8,6 +8,7 @@
 #include "codegen/plan/build.h"
 #include "codegen/plan/print.h"
 #include "frontend/cli/clashes.h"
+#include "frontend/cli/idle_options.h"
 #include "frontend/commands/commands.h"
 #include "frontend/files/folder.h"
 #include "frontend/files/tuning_file.h"
@@ -16,6 +17,9 @@
 #include "ir/graph/remark.h"
 #include "ir/syntax/print.h"
 #include "passes/fusion/explain.h"
+
+#define HEADER_MARK ", compiled by fp8c. Its own functions are at the end. */"
+#define DUMP_MARK "// Written by fp8c --dump-kernels.\n"
 
 typedef enum { STAGE_IR, STAGE_PLAN, STAGE_CUDA, STAGE_PTX, STAGE_C, STAGE_LIBRARY } Stage;
 
@@ -73,9 +77,8 @@ static void note_missing_block_modes(const Pipeline *pipeline) {
   EACH (node, pipeline->graph->nodes)
     has_blocks |= (*node)->op == OP_BLOCK_SCALES;
   if (has_blocks && !(pipeline->capabilities & BLOCK_SCALES))
-    fputs("fp8c: note: cuBLASLt has block scales only on sm_90, so these GEMMs run on widened operands, which is "
-          "slower than bf16\n",
-          stderr);
+    print_note(
+        "cuBLASLt has block scales only on sm_90, so these GEMMs run on widened operands, which is slower than bf16");
 }
 
 static void after_pass(void *state, const Pipeline *pipeline, int pass, bool was_off) {
@@ -106,6 +109,7 @@ static bool make_plan(Job *job) {
   if ((job->dumps.length && !file_write(context, "-", job->dumps.data, job->dumps.length)) || !ok)
     return false;
   note_missing_block_modes(&pipeline);
+  note_idle_graph_options(job->options, &pipeline);
   job->schedule = schedule_build(pipeline.graph, pipeline.fusions);
   if (pipeline.graph->remarks)
     schedule_explain(job->schedule);
@@ -113,19 +117,56 @@ static bool make_plan(Job *job) {
   return !job->options->tuning || tuning_file_read(context, job->options->tuning, &job->plan->tunings);
 }
 
+static void note_idle_options(const Job *job) {
+  const Options *options = job->options;
+  if (!job->header_path && job->stage != STAGE_C) {
+    note_idle_option(options, "--name", "only a library and --emit=c hold it");
+    note_idle_option(options, "--tuning", "only a library and --emit=c hold it");
+  } else if (!tunings_may_apply(job->plan, job->targets.cpu)) {
+    note_idle_option(options, "--tuning", "the file has no choice for a GEMM of this model's sizes, on this target");
+  }
+  if (!job->kernels.count)
+    note_idle_option(options, "--verbose", "no kernel is compiled for a GPU");
+  bool shows_kernels = options->dump_kernels || options->report;
+  if (job->stage == STAGE_IR && !shows_kernels) {
+    note_idle_option(options, "--stats", "probes are added after the IR");
+    note_idle_option(options, "--check-finite", "probes are added after the IR");
+  }
+  if (job->stage <= STAGE_PLAN && !shows_kernels)
+    note_idle_option(options, "--profile", "it changes only the generated code");
+  if (!(targets_capabilities(&job->targets) & WGMMA)) {
+    note_idle_option(options, "-fgenerate-gemm", "GEMMs are generated only for sm_90 alone");
+    note_idle_option(options, "-ffuse-gemm-consumers", "GEMMs are generated only for sm_90 alone");
+  }
+}
+
+// The user did not choose this file's name, so what is already there is replaced only if it holds one of `marks`.
+static bool may_write(Context *context, const char *path, const char *const *marks) {
+  if (!file_is_foreign(context->arena, path, marks))
+    return true;
+  warn_at(context, (Position){0}, "%s is kept as it is, since fp8c did not write it; move it away to get fp8c's", path);
+  return false;
+}
+
+// Release 0.1.0 left no mark, but each of its files has the namespace, or starts as it still does.
+static bool dump_file(Context *context, const char *folder, const char *name, const char *text) {
+  Arena *arena = context->arena;
+  const char *marks[] = {DUMP_MARK, "namespace fp8c", arena_copy(arena, text, strcspn(text, "\n")), NULL};
+  const char *path = arena_format(arena, "%s/%s", folder, name), *marked = arena_format(arena, "%s" DUMP_MARK, text);
+  return !may_write(context, path, marks) || file_write(context, path, marked, strlen(marked));
+}
+
 // The library goes into a subfolder, so that `nvcc -I FOLDER/include` compiles a dumped kernel.
 static bool dump_kernels(const Job *job, const char *folder) {
   Context *context = job->context;
-  bool ok = folder_make(context, arena_format(context->arena, "%s/include", folder));
+  const char *include = arena_format(context->arena, "%s/include", folder);
+  bool ok = folder_make(context, include);
   for (const Header *header = device_headers; ok && header < device_headers + device_header_count; header++)
-    ok = file_write(context, arena_format(context->arena, "%s/include/%s", folder, header->name), header->text,
-                    strlen(header->text));
+    ok = dump_file(context, include, header->name, header->text);
   for (int i = 0; ok && i < job->plan->kernels.count; i++) {
     const PlannedKernel *kernel = &job->plan->kernels.items[i];
     if (i != job->plan->clear_kernel && i != job->plan->gemm_kernel)
-      ok =
-          file_write(context, arena_format(context->arena, "%s/%s", folder, kernel_source_file(context->arena, kernel)),
-                     kernel->source, strlen(kernel->source));
+      ok = dump_file(context, folder, kernel_source_file(context->arena, kernel), kernel->source);
   }
   return ok;
 }
@@ -169,7 +210,8 @@ static bool write_library(const Job *job) {
       !output_open(context, job->options->output, &outputs[0]))
     return false;
   fwrite(library.data, 1, library.bytes, outputs[0].stream);
-  if (outputs[0].is_direct) // A device or a pipe gets no header beside it.
+  // A device or a pipe gets no header beside it.
+  if (outputs[0].is_direct || !may_write(context, job->header_path, (const char *[]){HEADER_MARK, NULL}))
     return outputs_commit(context, outputs, 1);
   if (!output_open(context, job->header_path, &outputs[1])) {
     output_abandon(&outputs[0]);
@@ -201,5 +243,6 @@ bool command_compile(Context *context, const Options *options) {
   if (!make_plan(&job) || (options->dump_kernels && !dump_kernels(&job, options->dump_kernels)) ||
       !compile_kernels(&job) || !explain(&job))
     return false;
+  note_idle_options(&job);
   return job.stage != STAGE_LIBRARY ? emit_stage(&job) : !options->output || write_library(&job);
 }

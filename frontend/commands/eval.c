@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "codegen/plan/descriptor.h"
+#include "frontend/cli/idle_options.h"
 #include "frontend/commands/commands.h"
 #include "frontend/execution/binding.h"
 #include "frontend/execution/readings.h"
@@ -130,6 +131,7 @@ bool command_eval(Context *context, const Options *options) {
   Binding binding;
   if (!load_pipeline(context, options, &pipeline) || !passes_run_for_meaning(&pipeline))
     return false;
+  note_idle_graph_options(options, &pipeline);
   fp8c_descriptor *descriptor = descriptor_from_graph(pipeline.graph);
   Prober prober = prober_for(pipeline.graph, options->instruments);
   if (!binding_start(context, descriptor, (DefineList){0}, &binding) ||

@@ -13,8 +13,6 @@
 #include "frontend/quantize/config.h"
 #include "frontend/quantize/weight.h"
 
-#define LONE_SHARD "model.safetensors"
-
 static const char *const other_weights[] = {"config.json", "*.safetensors", "*.index.json", "*.bin",     "*.pt",
                                             "*.pth",       "*.ckpt",        "*.h5",         "*.msgpack", "*.onnx*",
                                             "*.gguf",      "*.ot",          "*.tflite"};
@@ -139,7 +137,7 @@ static bool write_text(const Job *job, const char *name, const char *text) {
 
 static bool write_index(const Job *job) {
   const char *map = json_text(job->context, cJSON_Duplicate(job->weight_map, true));
-  return map && write_text(job, LONE_SHARD ".index.json",
+  return map && write_text(job, USUAL_INDEX,
                            arena_format(job->context->arena,
                                         "{\"metadata\": {\"total_size\": %" PRId64 "}, \"weight_map\": %s}\n",
                                         job->bytes_written, map));
@@ -174,7 +172,7 @@ static bool write_shards(Job *job) {
   const Choice *choices = job->choices.tensors.items;
   EACH (shard, job->source.shards) {
     int count = (*shard)->contents.tensors.count;
-    ok = ok && write_shard(job, choices, count, job->source.shards.count == 1 ? LONE_SHARD : (*shard)->name);
+    ok = ok && write_shard(job, choices, count, job->source.shards.count == 1 ? USUAL_WEIGHTS : (*shard)->name);
     choices += count;
   }
   progress_erase();
@@ -184,7 +182,7 @@ static bool write_shards(Job *job) {
 // A config.json beside a lone file belongs to it only if that file has the usual name of a model's weights.
 static const char *find_config(const Job *job) {
   const char *path = arena_format(job->context->arena, "%sconfig.json", job->source.folder);
-  bool belongs = !job->source.is_lone_file || text_equal(job->source.shards.items[0]->name, LONE_SHARD);
+  bool belongs = !job->source.is_lone_file || text_equal(job->source.shards.items[0]->name, USUAL_WEIGHTS);
   return belongs && !access(path, F_OK) ? path : NULL;
 }
 
@@ -192,7 +190,7 @@ static bool check_target(const Job *job, bool as_file) {
   const char *target = job->options->output;
   if (as_file && job->source.shards.count > 1)
     return fail_usage(job->context, "%s has several shards, so -o must name a folder", job->source.path);
-  if (!as_file && job->source.is_lone_file && !fnmatch("*[0-9]-of-[0-9]*", job->source.shards.items[0]->name, 0))
+  if (!as_file && checkpoint_is_one_shard(&job->source))
     return fail_usage(job->context, "%s is one shard of several; give its folder", job->source.path);
   return access(target, F_OK) || (!as_file && folder_is_empty(target)) ||
          fail(job->context, "%s already exists; remove it, or choose another name", target);
@@ -206,7 +204,7 @@ static void print_summary(const Job *job) {
          (double)job->bytes_written / 1e6, job->progress.total / 1e6);
   fflush(stdout);
   EACH (note, job->choices.notes)
-    fprintf(stderr, "fp8c: note: %s\n", *note);
+    print_note("%s", *note);
 }
 
 bool command_quantize(Context *context, const Options *options) {
@@ -226,7 +224,7 @@ bool command_quantize(Context *context, const Options *options) {
   bool ok = (as_file || !config_path || copy_companions(&job)) && write_shards(&job) &&
             write_text(&job, "config.json", config_with_quantization(context->arena, config.text, job.quantization));
   cJSON_Delete(job.weight_map);
-  if (!staging_finish(context, &job.staging, !ok ? NULL : as_file ? staged(&job, LONE_SHARD) : job.staging.path))
+  if (!staging_finish(context, &job.staging, !ok ? NULL : as_file ? staged(&job, USUAL_WEIGHTS) : job.staging.path))
     return false;
   print_summary(&job);
   return true;

@@ -13,8 +13,7 @@ static bool run_once(LoadedModel *loaded, const Options *options, const Binding 
     return false;
   uint64_t fallbacks = loaded->descriptor->fallback_gemms(loaded->model);
   if (fallbacks)
-    fprintf(stderr, "fp8c: note: cuBLASLt refused %" PRIu64 " of the GEMMs, so a much slower kernel ran them\n",
-            fallbacks);
+    print_note("cuBLASLt refused %" PRIu64 " of the GEMMs, so a much slower kernel ran them", fallbacks);
   fp8c_reading *readings = NEW_ARRAY(loaded->context->arena, fp8c_reading, loaded->descriptor->probe_count);
   return loaded_model_fetch_outputs(loaded, &call, binding, readings) &&
          readings_report(loaded->context, options, loaded->descriptor, binding->dimensions, readings);

@@ -3,8 +3,8 @@
 
 #include "frontend/commands/commands.h"
 #include "frontend/execution/benchmark.h"
+#include "frontend/files/folder.h"
 #include "frontend/files/tuning_file.h"
-#include "ir/base/file.h"
 
 // Clocks drift by more than candidates differ, so each candidate is timed between two runs of the best so far, and
 // must clearly beat both.
@@ -34,14 +34,28 @@ static bool choose_candidate(Benchmark *benchmark, const fp8c_launch *gemm, int 
   return true;
 }
 
-// An existing file is added to, so that one can serve several token counts and models.
+static bool read_earlier(Context *context, const char *path, Tunings *tunings) {
+  struct stat status;
+  return stat(path, &status) || !S_ISREG(status.st_mode) || !status.st_size || tuning_file_read(context, path, tunings);
+}
+
+// One file can serve several token counts and models. Another tune may have added to it while this one was timing.
+static bool add_to_file(Context *context, const char *path, Tunings chosen) {
+  Tunings all = {0};
+  int lock = folder_lock_around(context->arena, path);
+  bool ok = read_earlier(context, path, &all);
+  EACH (tuning, chosen)
+    tunings_put(context->arena, &all, *tuning);
+  ok = ok && tuning_file_write(context, path, all);
+  folder_unlock(lock);
+  return ok;
+}
+
 static bool tune_gemms(Benchmark *benchmark, const Options *options) {
   Context *context = benchmark->loaded->context;
   Tunings tunings = {0};
   Table done = {0};
-  struct stat status;
-  if (!stat(options->output, &status) && S_ISREG(status.st_mode) &&
-      !tuning_file_read(context, options->output, &tunings))
+  if (!read_earlier(context, options->output, &(Tunings){0})) // A wrong file is refused before the long part.
     return false;
   printf("%s\n", benchmark->title.data);
   EACH (launch, benchmark->launches) {
@@ -53,7 +67,9 @@ static bool tune_gemms(Benchmark *benchmark, const Options *options) {
       return false;
     tunings_put(context->arena, &tunings, tuning);
   }
-  return tuning_file_write(context, options->output, tunings);
+  if (!tunings.count)
+    print_note("%s has no GEMM to tune", options->model);
+  return add_to_file(context, options->output, tunings);
 }
 
 bool command_tune(Context *context, const Options *options) { return benchmark_use(context, options, tune_gemms); }

@@ -2,8 +2,7 @@
 
 #include <inttypes.h>
 
-#include "frontend/files/stack.h"
-#include "frontend/files/state_file.h"
+#include "frontend/execution/inputs.h"
 #include "runtime/call/layout.h"
 
 enum { UNKNOWN = -1 };
@@ -12,10 +11,8 @@ enum { UNKNOWN = -1 };
 static Dim dim_of(fp8c_extent extent) { return (Dim){extent.factor, .powers = extent.powers}; }
 
 bool binding_start(Context *context, const fp8c_descriptor *descriptor, DefineList defines, Binding *binding) {
-  *binding = (Binding){descriptor,
-                       {0},
-                       NEW_ARRAY(context->arena, void *, descriptor->tensor_count),
-                       NEW_ARRAY(context->arena, size_t, descriptor->tensor_count)};
+  *binding = (Binding){descriptor, .data = NEW_ARRAY(context->arena, void *, descriptor->tensor_count),
+                       .bytes = NEW_ARRAY(context->arena, size_t, descriptor->tensor_count)};
   for (int i = 0; i < descriptor->dimension_count; i++)
     binding->dimensions[i] = UNKNOWN;
   EACH (define, defines) {
@@ -139,77 +136,11 @@ static bool solve_dimensions(Context *context, Binding *binding, const StoredTen
   return true;
 }
 
-static const char *prefixed(Arena *arena, const Options *options, const char *name) {
-  return arena_format(arena, "%s%s", options->prefix ? options->prefix : "", name);
-}
-
-static bool missing(Context *context, const Options *options, const fp8c_tensor *tensor) {
-  Text paths = text_new(context->arena);
-  EACH (path, options->inputs)
-    text_join(&paths, ", ", *path);
-  return fail(context, "the input '%s'%s is not in %s%s", tensor->name,
-              options->prefix
-                  ? arena_format(context->arena, " (or '%s')", prefixed(context->arena, options, tensor->name))
-                  : "",
-              paths.length ? paths.data : "any file: none was given",
-              tensor->role == FP8C_OUTPUT_GRADIENT ? "; a training run needs each output's gradient" : "");
-}
-
-static bool open_input(Context *context, const Options *options, const char *path, Checkpoint *checkpoint) {
-  if (!checkpoint_open(context, path, checkpoint))
-    return false;
-  const char *written[] = {options->output, options->state};
-  for (int i = 0; i < COUNT_OF(written) && written[i]; i++) {
-    bool clashes = checkpoint->index && files_are_same(written[i], checkpoint->index);
-    EACH (shard, checkpoint->shards)
-      clashes |= files_are_same(written[i], (*shard)->path);
-    if (clashes)
-      return fail_usage(context, "writing %s would overwrite an input, in %s", written[i], path);
-  }
-  return true;
-}
-
-// A tensor of that name, or else a stack of the experts' own tensors. Does nothing if *found is already set.
-static bool find_named(Context *context, Checkpoints inputs, const char *name, int rank, const StoredTensor **found,
-                       Stack *stack) {
-  if (*found)
-    return true;
-  if (!checkpoints_find(context, inputs, name, found) || (!*found && !stack_find(context, inputs, name, rank, stack)))
-    return false;
-  if (stack->pieces.count)
-    *found = &stack->whole;
-  return true;
-}
-
-// State that has no file yet, and an accumulator, start from a tensor of their name if there is one, else from zeros.
-static bool find_tensors(Context *context, const Options *options, const fp8c_descriptor *descriptor,
-                         const StoredTensor **stored, Stack *stacks) {
-  int count = options->inputs.count;
-  Checkpoints inputs = {NEW_ARRAY(context->arena, Checkpoint, count), count, count};
-  for (int i = 0; i < count; i++)
-    if (!open_input(context, options, options->inputs.items[i], &inputs.items[i]))
-      return false;
-  bool uses_prefix = !options->prefix;
-  for (int i = 0; i < descriptor->tensor_count; i++) {
-    const fp8c_tensor *tensor = descriptor->tensors[i];
-    if (tensor_is_read(tensor) && (!find_named(context, inputs, prefixed(context->arena, options, tensor->name),
-                                               tensor->rank, &stored[i], &stacks[i]) ||
-                                   !find_named(context, inputs, tensor->name, tensor->rank, &stored[i], &stacks[i])))
-      return false;
-    if (!stored[i] && !tensor_is_written(tensor))
-      return missing(context, options, tensor);
-    uses_prefix = uses_prefix || (stored[i] && (!text_equal(stored[i]->name, tensor->name) || !*options->prefix));
-  }
-  if (!uses_prefix)
-    fprintf(stderr, "fp8c: note: no input was found under --prefix=%s\n", options->prefix);
-  return !options->state || state_file_find(context, options->state, descriptor, stored);
-}
-
 bool binding_read_inputs(Context *context, const Options *options, Binding *binding) {
   const fp8c_descriptor *descriptor = binding->descriptor;
   const StoredTensor **stored = NEW_ARRAY(context->arena, const StoredTensor *, descriptor->tensor_count);
   Stack *stacks = NEW_ARRAY(context->arena, Stack, descriptor->tensor_count);
-  if (!find_tensors(context, options, descriptor, stored, stacks))
+  if (!inputs_find(context, options, descriptor, stored, stacks, &binding->state))
     return false;
   for (int i = 0; i < descriptor->tensor_count; i++) {
     const fp8c_tensor *tensor = descriptor->tensors[i];
@@ -247,7 +178,7 @@ static bool write_tensors(Context *context, const Binding *binding, bool state, 
                           .bytes = (int64_t)binding->bytes[i],
                           .data = binding->data[i]});
   }
-  const Metadatum *metadata = state ? state_file_metadata(context->arena, binding->descriptor) : NULL;
+  const Metadatum *metadata = state ? state_file_metadata(context->arena, &binding->state, binding->descriptor) : NULL;
   return output_open(context, path, output) &&
          safetensors_write(context, output, tensors.items, tensors.count, metadata);
 }
@@ -255,10 +186,11 @@ static bool write_tensors(Context *context, const Binding *binding, bool state, 
 // The state file is replaced last, so it never records a step whose results were not written.
 bool binding_write_outputs(Context *context, const Options *options, const Binding *binding) {
   Output outputs[2] = {0};
-  if (write_tensors(context, binding, false, options->output, &outputs[0]) &&
-      (!options->state || write_tensors(context, binding, true, options->state, &outputs[1])))
-    return outputs_commit(context, outputs, options->state ? 2 : 1);
+  bool ok = write_tensors(context, binding, false, options->output, &outputs[0]) &&
+            (options->state ? write_tensors(context, binding, true, options->state, &outputs[1]) &&
+                                  state_file_commit(context, &binding->state, outputs, 2)
+                            : outputs_commit(context, outputs, 1));
   output_abandon(&outputs[0]);
   output_abandon(&outputs[1]);
-  return false;
+  return ok;
 }

@@ -3,13 +3,14 @@
 #pragma once
 
 #include "frontend/cli/options.h"
-#include "runtime/program.h"
+#include "frontend/files/state_file.h"
 
 typedef struct {
   const fp8c_descriptor *descriptor;
   int64_t dimensions[MAX_OPEN_NAMES];
   void **data; // By tensor.
   size_t *bytes;
+  StateFile state;
 } Binding;
 
 // Takes dimensions from -D. Those not given are left at -1.

@@ -1,14 +1,13 @@
 #include "frontend/files/checkpoint.h"
 
 #include <cjson/cJSON.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "frontend/files/folder.h"
 #include "frontend/files/json_file.h"
-
-#define USUAL_INDEX "model.safetensors.index.json"
 
 static Shard *shard_named(Arena *arena, Checkpoint *checkpoint, const char *name) {
   for (int i = checkpoint->shards.count - 1; i >= 0; i--)
@@ -153,4 +152,21 @@ bool checkpoint_open_whole(Context *context, const Checkpoint *checkpoint) {
         return fail(context, "'%s' is in %s, though the index puts it elsewhere", (*tensor)->name, (*shard)->path);
   }
   return true;
+}
+
+bool checkpoint_is_one_shard(const Checkpoint *checkpoint) {
+  return checkpoint->is_lone_file && !fnmatch("*[0-9]-of-[0-9]*", checkpoint->shards.items[0]->name, 0);
+}
+
+bool checkpoint_reads(const Checkpoint *checkpoint, const char *path) {
+  bool reads = checkpoint->index && files_are_same(path, checkpoint->index);
+  EACH (shard, checkpoint->shards)
+    reads |= files_are_same(path, (*shard)->path);
+  return reads;
+}
+
+bool checkpoint_has_beside(Arena *arena, const Checkpoint *checkpoint, const char *path) {
+  bool has_folder = !checkpoint->is_lone_file || checkpoint_is_one_shard(checkpoint) ||
+                    !access(arena_format(arena, "%sconfig.json", checkpoint->folder), F_OK);
+  return has_folder && folder_holds(arena, *checkpoint->folder ? checkpoint->folder : ".", path);
 }

@@ -3,6 +3,9 @@
 
 #include "frontend/files/safetensors.h"
 
+#define USUAL_WEIGHTS "model.safetensors"
+#define USUAL_INDEX USUAL_WEIGHTS ".index.json"
+
 typedef struct {
   const char *name, *path;
   bool is_open;
@@ -31,3 +34,11 @@ bool checkpoints_find(Context *context, Checkpoints checkpoints, const char *nam
 Names checkpoint_names(Arena *arena, const Checkpoint *checkpoint);
 // Opens every shard, and checks that none is missing and that each tensor is in just one.
 bool checkpoint_open_whole(Context *context, const Checkpoint *checkpoint);
+
+// Whether it is a lone file with a name such as model-00001-of-00004.safetensors.
+bool checkpoint_is_one_shard(const Checkpoint *checkpoint);
+// Whether `path` is its index or one of its shards.
+bool checkpoint_reads(const Checkpoint *checkpoint, const char *path);
+// Whether `path` lies in its folder, as config.json does. A lone file has a folder only if it is one shard of
+// several, or has a config.json beside it.
+bool checkpoint_has_beside(Arena *arena, const Checkpoint *checkpoint, const char *path);

@@ -2,13 +2,15 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGQUIT, SIGXCPU};
 
 bool folder_exists(const char *path) {
   struct stat status;
@@ -50,6 +52,29 @@ bool folder_list_files(Context *context, const char *path, Names *files) {
   return true;
 }
 
+bool folder_holds(Arena *arena, const char *folder, const char *file) {
+  char outer[PATH_MAX], inner[PATH_MAX];
+  if (!realpath(folder, outer))
+    return false;
+  const char *start = arena_format(arena, "%s/", outer);
+  // The file may be a link that leads out of the folder, as in Hugging Face's cache, or one that leads into it.
+  return (realpath(folder_of(arena, file), inner) && text_starts_with(arena_format(arena, "%s/", inner), start)) ||
+         (realpath(file, inner) && text_starts_with(inner, start));
+}
+
+int folder_lock_around(Arena *arena, const char *file) {
+  char resolved[PATH_MAX];
+  int lock = open(folder_of(arena, realpath(file, resolved) ? resolved : file), O_RDONLY | O_CLOEXEC);
+  if (lock >= 0)
+    flock(lock, LOCK_EX);
+  return lock;
+}
+
+void folder_unlock(int lock) {
+  if (lock >= 0)
+    close(lock);
+}
+
 // Renaming cannot replace a mount point. Replacing the current folder would leave the user's shell in a deleted one.
 static bool can_be_replaced(Arena *arena, const char *folder) {
   struct stat itself, parent, here;
@@ -66,8 +91,7 @@ bool staging_start(Context *context, const char *target, Staging *staging) {
   char *trimmed = arena_format(context->arena, "%s", exists ? resolved : target);
   for (size_t end = strlen(trimmed); end > 1 && trimmed[end - 1] == '/'; end--)
     trimmed[end - 1] = 0;
-  const char *slash = strrchr(trimmed, '/');
-  const char *parent = slash ? arena_copy(context->arena, trimmed, (size_t)(slash + 1 - trimmed)) : "./";
+  const char *parent = folder_of(context->arena, trimmed);
   if (!folder_make(context, parent))
     return false;
   *staging = (Staging){.target = trimmed};
@@ -80,7 +104,7 @@ bool staging_start(Context *context, const char *target, Staging *staging) {
   sigprocmask(SIG_BLOCK, &staging->held, NULL);
   for (int attempt = 0; !attempt || errno == EEXIST; attempt++) {
     staging->path = arena_format(context->arena, "%s.fp8c-%d-%d", parent, getpid(), attempt);
-    if (!mkdir(staging->path, ACCESSPERMS))
+    if (!mkdir(staging->path, ACCESSPERMS) && folder_remove_at_exit(context, staging->path))
       return true;
   }
   fail(context, "cannot write %s: %s", target, strerror(errno));
@@ -95,15 +119,17 @@ bool staging_may_go_on(Context *context, const Staging *staging) {
   return sigisemptyset(&pending) || fail(context, "interrupted; %s was not written", staging->target);
 }
 
+// Something else may have taken the name meanwhile. A folder can replace only an empty one.
+static bool move_into_place(const char *made, const char *target) {
+  unsigned flags = folder_exists(made) ? 0 : RENAME_NOREPLACE;
+  return !renameat2(AT_FDCWD, made, AT_FDCWD, target, flags) ||
+         (errno == EINVAL && !rename(made, target)); // Some file systems lack the flag.
+}
+
 bool staging_finish(Context *context, const Staging *staging, const char *made) {
-  bool ok = made &&
-            (!rename(made, staging->target) || fail(context, "cannot write %s: %s", staging->target, strerror(errno)));
-  Names files;
-  if (folder_exists(staging->path) && folder_list_files(context, staging->path, &files)) {
-    EACH (file, files)
-      unlink(arena_format(context->arena, "%s/%s", staging->path, *file));
-    rmdir(staging->path);
-  }
+  bool ok = made && (move_into_place(made, staging->target) ||
+                     fail(context, "cannot write %s: %s", staging->target, strerror(errno)));
+  folder_remove(staging->path);
   sigprocmask(SIG_UNBLOCK, &staging->held, NULL);
   return ok;
 }

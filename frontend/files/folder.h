@@ -11,6 +11,13 @@ bool folder_is_empty(const char *path);
 bool folder_make(Context *context, const char *path);
 // What is neither a folder nor hidden, sorted.
 bool folder_list_files(Context *context, const char *path, Names *files);
+// At any depth.
+bool folder_holds(Arena *arena, const char *folder, const char *file);
+
+// For a moment in which no other fp8c replaces this file. The folder is what is locked, since the file may not exist
+// yet. Where the file system has no locks, it goes on without.
+int folder_lock_around(Arena *arena, const char *file);
+void folder_unlock(int lock);
 
 // A hidden folder beside `target`, in which the output is made. Signals that would end the process are blocked while it
 // exists, so that it can be removed first.

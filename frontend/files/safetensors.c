@@ -113,7 +113,8 @@ static bool parse_header(Reader *reader, const char *json, size_t length) {
   while (header && end < json + length && (unsigned char)*end <= ' ')
     end++;
   bool ok = (cJSON_IsObject(header) && end == json + length) ||
-            fail(reader->context, "%s is not a safetensors file: its header is not a JSON object", reader->path);
+            fail(reader->context, "%s is not a safetensors file: its header is not a JSON object (see byte %td)",
+                 reader->path, LENGTH_BYTES + (header && !cJSON_IsObject(header) ? 0 : end - json));
   for (const cJSON *entry = header ? header->child : NULL; ok && entry; entry = entry->next)
     if (text_equal(entry->string, "__metadata__"))
       add_metadata(reader, entry);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "frontend/parser/lint.h"
 #include "frontend/parser/parse.h"
 #include "ir/base/embed.h"
 #include "ir/base/file.h"
@@ -29,24 +30,27 @@ Elaborator *load_graph(Context *context, const Module *library, const Source *so
   Module *module = module_new(context->arena, library);
   if (!library || !parse_source(context, source, module))
     return NULL;
+  lint_module(context, module, choices->defines);
   return graph_instantiate(context, source, module, choices);
 }
 
 const Source *load_source(Context *context, const char *path) {
-  static const char byte_order_mark[] = "\xef\xbb\xbf";
   Bytes text;
   if (!file_read(context, path, MAX_SOURCE_BYTES, &text))
     return NULL;
-  size_t skipped = strncmp(text.data, byte_order_mark, strlen(byte_order_mark)) ? 0 : strlen(byte_order_mark);
+  bytes_skip_byte_order_mark(&text);
   Source *source = NEW(context->arena, Source);
-  *source = (Source){path, text.data + skipped, text.bytes - skipped, false};
+  *source = (Source){path, text.data, text.bytes, false};
   return source;
 }
 
 bool load_rules(Context *context, const Module *library, const char *path, Module *rules) {
   const Source *source = load_source(context, path);
   Module *module = module_new(context->arena, library);
-  return source && library && parse_source(context, source, module) && user_rules_add(context, rules, module);
+  if (!source || !library || !parse_source(context, source, module))
+    return false;
+  lint_module(context, module, (DefineList){0});
+  return user_rules_add(context, rules, module);
 }
 
 static bool check_switch(Context *context, const Module *rules, const char *name) {

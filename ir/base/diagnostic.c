@@ -1,6 +1,7 @@
 #include "ir/base/diagnostic.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { EXCERPT_REACH = 100 };
@@ -40,15 +41,45 @@ static void print_excerpt(Text *out, Position where) {
       text_print(out, "~");
 }
 
-static void record(Context *context, Position where, const char *format, va_list arguments) {
-  if (context->error)
-    return;
-  Text out = text_new(context->arena);
-  text_print(&out, "%s: error: %s", position_text(context->arena, where),
-             arena_vformat(context->arena, format, arguments));
+static const char *message(Arena *arena, Position where, const char *severity, const char *format, va_list arguments) {
+  Text out = text_new(arena);
+  text_print(&out, "%s: %s: %s", position_text(arena, where), severity, arena_vformat(arena, format, arguments));
   if (where.source)
     print_excerpt(&out, where);
-  context->error = out.data;
+  return out.data;
+}
+
+static void record_warning(Context *context, Position where, const char *format, va_list arguments) {
+  if (context->warnings.count == MOST_WARNINGS)
+    return;
+  const char *warning = message(context->arena, where, "warning", format, arguments);
+  EACH (earlier, context->warnings)
+    if (text_equal(*earlier, warning))
+      return;
+  PUSH(context->arena, context->warnings, warning);
+}
+
+static void record(Context *context, Position where, const char *format, va_list arguments) {
+  if (context->only_warns)
+    record_warning(context, where, format, arguments);
+  else if (!context->error)
+    context->error = message(context->arena, where, "error", format, arguments);
+}
+
+void warn_at(Context *context, Position where, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  record_warning(context, where, format, arguments);
+  va_end(arguments);
+}
+
+void print_note(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  fputs("fp8c: note: ", stderr);
+  vfprintf(stderr, format, arguments);
+  fputc('\n', stderr);
+  va_end(arguments);
 }
 
 bool fail_at(Context *context, Position where, const char *format, ...) {

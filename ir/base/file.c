@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +28,13 @@ bool file_read(Context *context, const char *path, size_t most_bytes, Bytes *con
          (text.length <= most_bytes || fail(context, "%s is larger than the limit of %zu MiB", path, most_bytes >> 20));
 }
 
-static const char *folder_of(Arena *arena, const char *path) {
+void bytes_skip_byte_order_mark(Bytes *text) {
+  static const char mark[] = "\xef\xbb\xbf";
+  if (text_starts_with(text->data, mark))
+    *text = (Bytes){text->data + strlen(mark), text->bytes - strlen(mark)};
+}
+
+const char *folder_of(Arena *arena, const char *path) {
   const char *slash = strrchr(path, '/');
   return slash ? arena_copy(arena, path, (size_t)(slash + 1 - path)) : "./";
 }
@@ -57,16 +64,25 @@ static bool name_sibling(Arena *arena, Output *output) {
   return output->temporary;
 }
 
+// Such a path leads to whatever the shell has opened, and that may be a log to add to.
+static bool names_descriptor(const char *path) {
+  static const char *const starts[] = {"/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"};
+  bool found = false;
+  for (int i = 0; i < COUNT_OF(starts); i++)
+    found |= text_starts_with(path, starts[i]);
+  return found;
+}
+
 bool output_open(Context *context, const char *path, Output *output) {
   *output = (Output){.path = path};
   struct stat status;
   char resolved[PATH_MAX];
   bool exists = !stat(path, &status);
-  output->is_direct = text_equal(path, "-") || (exists && !S_ISREG(status.st_mode));
+  output->is_direct = text_equal(path, "-") || names_descriptor(path) || (exists && !S_ISREG(status.st_mode));
   output->replaces = exists && !output->is_direct;
   int descriptor;
   if (output->is_direct) {
-    descriptor = text_equal(path, "-") ? dup(STDOUT_FILENO) : open(path, O_WRONLY | O_CLOEXEC);
+    descriptor = text_equal(path, "-") ? dup(STDOUT_FILENO) : open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
   } else {
     if (exists && realpath(path, resolved)) // Replace a symbolic link's target, not the link.
       output->path = arena_format(context->arena, "%s", resolved);
@@ -153,4 +169,47 @@ bool files_are_same(const char *a, const char *b) {
   const char *names[2];
   return resolve_new(a, folders[0], &names[0]) && resolve_new(b, folders[1], &names[1]) &&
          text_equal(folders[0], folders[1]) && text_equal(names[0], names[1]);
+}
+
+bool file_is_foreign(Arena *arena, const char *path, const char *const *marks) {
+  enum { LARGEST_GENERATED_FILE = 1 << 28 };
+  struct stat status;
+  if (stat(path, &status) || !S_ISREG(status.st_mode) || !status.st_size)
+    return false;
+  Bytes contents;
+  bool is_read = file_read(&(Context){.arena = arena}, path, LARGEST_GENERATED_FILE, &contents);
+  for (; is_read && *marks; marks++)
+    if (**marks && strstr(contents.data, *marks))
+      return false;
+  return true;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+  (void)status, (void)kind, (void)place;
+  remove(path);
+  return 0;
+}
+
+void folder_remove(const char *path) {
+  enum { OPEN_FOLDERS = 2 };
+  nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+// The path lies in a block that is freed first, to leave the walk some memory.
+static void remove_at_exit(int status, void *block) {
+  (void)status;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s", (const char *)block);
+  free(block);
+  folder_remove(path);
+}
+
+bool folder_remove_at_exit(Context *context, const char *path) {
+  enum { RESERVE_BYTES = 1 << 17 };
+  char *block = malloc(RESERVE_BYTES);
+  if (block && snprintf(block, PATH_MAX, "%s", path) > 0 && !on_exit(remove_at_exit, block))
+    return true;
+  free(block);
+  folder_remove(path);
+  return fail(context, "out of memory");
 }

@@ -39,6 +39,8 @@ void text_join(Text *text, const char *separator, const char *item) {
 
 bool text_equal(const char *a, const char *b) { return a && b && !strcmp(a, b); }
 
+bool text_starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+
 bool text_ends_with(const char *text, const char *ending) {
   return strlen(text) >= strlen(ending) && text_equal(text + strlen(text) - strlen(ending), ending);
 }

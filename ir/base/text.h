@@ -20,6 +20,7 @@ void text_print(Text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_join(Text *text, const char *separator, const char *item);
 
 bool text_equal(const char *a, const char *b);
+bool text_starts_with(const char *text, const char *start);
 bool text_ends_with(const char *text, const char *ending);
 // The shortest decimal that reads back as `value`. It always holds a point or an exponent.
 const char *text_from_float(Arena *arena, float value);

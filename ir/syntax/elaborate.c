@@ -204,39 +204,12 @@ Value elaborate_call(const Scope *scope, const Definition *callee, Value *argume
              : result;
 }
 
-static Value unknown_function(const Scope *scope, Name name) {
-  Suggestion suggestion = {.misspelt = name.text};
-  for (const Module *module = scope->module; module; module = module->parent)
-    EACH (definition, module->definitions)
-      if ((*definition)->kind != DEFINITION_GRAPH && (*definition)->kind != DEFINITION_GRADIENT &&
-          module_find(scope->module, (*definition)->name.text))
-        suggestion_consider(&suggestion, (*definition)->name.text);
-  fail_at(context_of(scope), name.where, "unknown function '%s'%s", name.text,
-          suggestion_text(context_of(scope)->arena, &suggestion));
-  return error;
-}
-
 // Only the chosen branch is evaluated: the other may use an argument that was not given.
 static Value evaluate_when(Scope *scope, const Expr *call, const Expr *const *arguments) {
   Site site = scope_site(scope, call->name.where, "when");
   Value condition = elaborate_expression(scope, arguments[0]);
   bool truth;
   return expect_bool(&site, &condition, &truth) ? elaborate_expression(scope, arguments[truth ? 1 : 2]) : error;
-}
-
-// By parameter; NULL for one that is left out.
-static const Expr **match_arguments(Context *context, const Definition *callee, const Expr *call) {
-  const Expr **matched = NEW_ARRAY(context->arena, const Expr *, callee->parameters.count);
-  for (int i = 0; i < call->arguments.count; i++) {
-    const Argument *argument = &call->arguments.items[i];
-    int index = definition_parameter_index(context, callee, call, i);
-    if (index >= 0 && matched[index])
-      fail_at(context, argument->label.where, "%s: '%s' is given twice", call->name.text, argument->label.text);
-    if (index < 0 || matched[index])
-      return NULL;
-    matched[index] = argument->value;
-  }
-  return matched;
 }
 
 Value intrinsic_when(const Site *site, const Value *arguments) {
@@ -250,10 +223,8 @@ Value intrinsic_given(const Site *site, const Value *arguments) {
 }
 
 static Value evaluate_call(Scope *scope, const Expr *call) {
-  const Definition *callee = module_find(scope->module, call->name.text);
-  if (!callee)
-    return unknown_function(scope, call->name);
-  const Expr **matched = match_arguments(context_of(scope), callee, call);
+  const Definition *callee = module_expect(context_of(scope), scope->module, call->name);
+  const Expr **matched = callee ? definition_match_arguments(context_of(scope), callee, call) : NULL;
   if (!matched)
     return error;
   if (callee->native == intrinsic_when && call->arguments.count == 3)

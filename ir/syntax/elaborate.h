@@ -14,6 +14,7 @@ typedef struct {
   Graph *graph;
   const Module *users_module;
   const char *default_recipe, *forced_recipe;
+  bool uses_default_recipe;
   Table dimensions; // Name to Dimension, for the user's code.
   LIST(Call) calls;
   Table call_results;                // From a func and its arguments to the mark, so that equal calls can share one.

@@ -128,8 +128,18 @@ static Value split(const Site *site, const Value *arguments) {
   return sizes->count == 1 ? parts[0] : (Value){.kind = VALUE_LIST, .items = parts, .count = sizes->count};
 }
 
+// A linear with an FP8 weight applies no recipe, so nothing else would notice a misspelt one.
+static Value check_recipe(const Site *site, const Value *arguments) {
+  const Value *recipe = &arguments[0];
+  module_check_recipe(
+      site->graph->context, site->scope->elaborator->users_module,
+      (Name){value_text(site->graph, recipe), position_is_users(recipe->where) ? recipe->where : site->where});
+  return value_bool(true);
+}
+
 static Value apply_recipe(const Site *site, const Value *arguments) {
-  const Elaborator *elaborator = site->scope->elaborator;
+  Elaborator *elaborator = site->scope->elaborator;
+  elaborator->uses_default_recipe |= text_equal(arguments[0].word, "default");
   const char *name = text_equal(arguments[0].word, "default") ? elaborator->default_recipe : arguments[0].word;
   name = elaborator->forced_recipe ? elaborator->forced_recipe : name;
   const Definition *recipe = name ? module_find_recipe(elaborator->users_module, name) : NULL;
@@ -160,6 +170,7 @@ static const Intrinsic intrinsics[] = {
     {"split", split, {"x", "sizes", "axis=-1"}},
     {"_append", append, {"list", "item"}},
     {"_apply_recipe", apply_recipe, {"recipe", "x", "w"}},
+    {"_check_recipe", check_recipe, {"recipe"}},
     {"state_for", state_for, {"tensor", "shape", "name"}},
     {"update", state_update, {"state", "value"}},
 };

@@ -72,6 +72,20 @@ const Definition *module_find(const Module *module, const char *name) {
   return found;
 }
 
+const Definition *module_expect(Context *context, const Module *module, Name name) {
+  const Definition *found = module_find(module, name.text);
+  if (found)
+    return found;
+  Suggestion suggestion = {.misspelt = name.text};
+  for (const Module *visible = module; visible; visible = visible->parent)
+    EACH (definition, visible->definitions)
+      if ((*definition)->kind != DEFINITION_GRAPH && (*definition)->kind != DEFINITION_GRADIENT &&
+          module_find(module, (*definition)->name.text))
+        suggestion_consider(&suggestion, (*definition)->name.text);
+  fail_at(context, name.where, "unknown function '%s'%s", name.text, suggestion_text(context->arena, &suggestion));
+  return NULL;
+}
+
 const Definition *module_find_recipe(const Module *module, const char *name) {
   for (; module; module = module->parent) {
     const Definition *found = table_find(&module->callables, name);
@@ -92,6 +106,12 @@ const char *module_recipe_names(Arena *arena, const Module *module) {
       if ((*definition)->kind == DEFINITION_RECIPE)
         text_join(&names, ", ", (*definition)->name.text);
   return names.data;
+}
+
+void module_check_recipe(Context *context, const Module *module, Name name) {
+  if (!text_equal(name.text, "default") && !module_find_recipe(module, name.text))
+    warn_at(context, name.where, "unknown recipe '%s'; the recipes are: %s", name.text,
+            module_recipe_names(context->arena, module));
 }
 
 int definition_find_parameter(const Definition *definition, const char *name) {
@@ -144,4 +164,18 @@ int definition_parameter_index(Context *context, const Definition *callee, const
     text_join(&names, ", ", parameter->name.text);
   fail_at(context, argument->label.where, "%s(%s) has no parameter '%s'", name, names.data, argument->label.text);
   return -1;
+}
+
+const Expr **definition_match_arguments(Context *context, const Definition *callee, const Expr *call) {
+  const Expr **matched = NEW_ARRAY(context->arena, const Expr *, callee->parameters.count);
+  for (int i = 0; i < call->arguments.count; i++) {
+    const Argument *argument = &call->arguments.items[i];
+    int index = definition_parameter_index(context, callee, call, i);
+    if (index >= 0 && matched[index])
+      fail_at(context, argument->label.where, "%s: '%s' is given twice", call->name.text, argument->label.text);
+    if (index < 0 || matched[index])
+      return NULL;
+    matched[index] = argument->value;
+  }
+  return matched;
 }

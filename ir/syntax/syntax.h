@@ -105,15 +105,21 @@ void module_add_ops(Context *context, Module *module);
 void module_add_intrinsics(Context *context, Module *module, const Intrinsic *intrinsics, int count);
 // The func, op or intrinsic that `name` means here, or NULL.
 const Definition *module_find(const Module *module, const char *name);
+// The same, but NULL comes with an error.
+const Definition *module_expect(Context *context, const Module *module, Name name);
 
 const Definition *module_find_recipe(const Module *module, const char *name);
 // Does not look in parents: a gradient is defined in the same module as its func.
 const Definition *module_find_gradient(Arena *arena, const Module *module, const char *name);
 // Checks that each gradient fits its func or op, and that each recipe has a recipe's parameters.
 bool module_check(Context *context, const Module *module);
+// Warns unless `name` is a recipe, or `default`.
+void module_check_recipe(Context *context, const Module *module, Name name);
 // "none, tensorwise, ..."
 const char *module_recipe_names(Arena *arena, const Module *module);
 
 int definition_find_parameter(const Definition *definition, const char *name); // Or -1.
 // The place of a call's argument among the callee's parameters, or -1 after an error.
 int definition_parameter_index(Context *context, const Definition *callee, const Expr *call, int argument_index);
+// A call's arguments by parameter, with NULL for one that is left out. NULL after an error.
+const Expr **definition_match_arguments(Context *context, const Definition *callee, const Expr *call);

@@ -28,8 +28,10 @@ static void read_as_state(Context *context, const char *path) {
                                   &(fp8c_tensor){.name = "w.grad_amax", .role = FP8C_STATE}};
   const StoredTensor *stored[COUNT_OF(tensors)];
   fp8c_descriptor model = {.graph_name = "layer", .tensor_count = COUNT_OF(tensors), .tensors = tensors};
-  if (state_file_find(context, path, &model, stored) == !!context->error)
+  StateFile file = {.path = path, .prefix = ""};
+  if (state_file_find(context, &file, &model, stored) == !!context->error)
     abort();
+  close(file.seen);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

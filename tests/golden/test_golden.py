@@ -16,7 +16,8 @@ GOLDEN = ROOT / "tests/golden"
 def test_golden(source, request):
     transcript = ""
     for flags in re.findall(r"^# fp8c (.*)", source.read_text(), re.MULTILINE) or ["--emit=ir"]:
-        done = attempt(source.name, "--target=sm_90", *shlex.split(flags), program=[SANITIZED], cwd=source.parent)
+        target = [] if "--target" in flags else ["--target=sm_90"]
+        done = attempt(source.name, *target, *shlex.split(flags), program=[SANITIZED], cwd=source.parent)
         assert done.returncode == (source.parent.name == "errors"), done.stderr
         transcript += f"$ fp8c {source.name} {flags}\n{done.stdout}{done.stderr}\n"
     if request.config.getoption("--rewrite-golden"):

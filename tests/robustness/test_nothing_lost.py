@@ -30,8 +30,9 @@ def stage(tmp_path_factory):
     tensors.save(folder / "in", random_inputs(SOURCE, {"M": 5}))
     fp8c("g.ir", "--target=cpu", "-o", "g.so", cwd=folder)
     fp8c("eval", "g.ir", "in", "-o", "out", "--state=state", cwd=folder)
-    for name in "out", "page", "new.so", "new.h":
+    for name in "out", "page", "new.so":
         (folder / name).write_text("earlier")
+    shutil.copy(folder / "g.h", folder / "new.h")
     return folder
 
 
