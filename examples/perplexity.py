@@ -43,9 +43,10 @@ def serve(model: Any, checkpoint: pathlib.Path) -> int:
     for shard in checkpoint.glob("*.safetensors"):
         tensors |= load_file(shard, device=str(model.device))
     for name, module in list(model.named_modules()):
-        for suffix, block in ("scale", 0), ("scale_inv", 128):
-            if (scale := tensors.get(f"{name}.weight_{suffix}")) is not None:
-                model.set_submodule(name, ServedLinear(tensors[f"{name}.weight"], scale, block, module.bias))
+        if (scale := tensors.get(f"{name}.weight_scale", tensors.get(f"{name}.weight_scale_inv"))) is not None:
+            weight = tensors[f"{name}.weight"]
+            block = 128 if scale.ndim == 2 and scale.shape != (len(weight), 1) else 0
+            model.set_submodule(name, ServedLinear(weight, scale, block, module.bias))
     return sum(isinstance(module, ServedLinear) for module in model.modules())
 
 

@@ -189,8 +189,9 @@ static const Option table[] = {
   {"--prefix",       "TEXT",      RUN | EVAL | COMPARE, TEXT(prefix),        "look each input up as TEXT + name first"},
   {"--state",        "FILE",      RUN | EVAL,     TEXT(state),         "the model's state: read if it exists, and replaced after the step"},
   {"--scales",       "PER",       QUANTIZE,       set_granularity, 0,  "a scale for each channel (the default), tensor, or 128 x 128 block"},
-  {"--include",      "PATTERNS",  QUANTIZE,       add_names, offsetof(Options, included), "quantise only these weights or stacks of experts (default: all but embeddings, heads and routers)"},
+  {"--include",      "PATTERNS",  QUANTIZE,       add_names, offsetof(Options, included), "quantise only these weights or stacks of experts (default: all but embeddings, heads, routers and towers)"},
   {"--exclude",      "PATTERNS",  QUANTIZE,       add_names, offsetof(Options, excluded), "keep these weights wide, as in '*.layers.0.*,*down_proj'"},
+  {"--gpu-only",     NULL,        QUANTIZE,       FLAG(gpu_only),      "keep DeepSeek-V3's block format at any size, though transformers then loads it only on a GPU"},
   {"--version",      NULL,        COMPILE,        FLAG(version),       "print the version"},
   {"--help",         NULL,        EVERY,          FLAG(help), "print this"},
 };

@@ -33,7 +33,7 @@ typedef struct {
   Instruments instruments;
   Granularity granularity;
   Names rule_files, included, excluded;
-  bool help, version, list_passes, verbose;
+  bool help, version, list_passes, verbose, gpu_only;
   Table given; // By spelling, the value of each option on the command line, or "".
 } Options;
 

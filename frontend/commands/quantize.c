@@ -1,21 +1,19 @@
 // fp8c quantize: the same shards again, with the linear weights in FP8. One tensor is in memory at a time.
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "frontend/cli/idle_options.h"
 #include "frontend/cli/progress.h"
 #include "frontend/commands/commands.h"
 #include "frontend/files/checkpoint.h"
 #include "frontend/files/folder.h"
 #include "frontend/files/json_file.h"
 #include "frontend/quantize/choose.h"
+#include "frontend/quantize/companions.h"
 #include "frontend/quantize/config.h"
+#include "frontend/quantize/logit_offset.h"
 #include "frontend/quantize/weight.h"
-
-static const char *const other_weights[] = {"config.json", "*.safetensors", "*.index.json", "*.bin",     "*.pt",
-                                            "*.pth",       "*.ckpt",        "*.h5",         "*.msgpack", "*.onnx*",
-                                            "*.gguf",      "*.ot",          "*.tflite"};
 
 typedef struct {
   Context *context;
@@ -28,13 +26,6 @@ typedef struct {
   cJSON *weight_map;
   int64_t bytes_written;
 } Job;
-
-static bool is_replaced_or_left_out(const char *file) {
-  for (int i = 0; i < COUNT_OF(other_weights); i++)
-    if (!fnmatch(other_weights[i], file, 0))
-      return true;
-  return false;
-}
 
 // The entries of a shard's header, and the next one to fill.
 typedef struct {
@@ -143,28 +134,6 @@ static bool write_index(const Job *job) {
                                         job->bytes_written, map));
 }
 
-static bool check_not_pointer(Context *context, const char *path) {
-  char start[sizeof LFS_POINTER_START] = "";
-  FILE *file = fopen(path, "rbe");
-  bool is_pointer = file && fgets(start, sizeof start, file) && text_equal(start, LFS_POINTER_START);
-  if (file)
-    fclose(file);
-  return !is_pointer || fail(context, "%s %s", path, LFS_POINTER_ADVICE);
-}
-
-// The tokenizer, the licence and the like.
-static bool copy_companions(const Job *job) {
-  Context *context = job->context;
-  Names files;
-  bool ok = folder_list_files(context, *job->source.folder ? job->source.folder : ".", &files);
-  EACH (file, files) {
-    const char *path = arena_format(context->arena, "%s%s", job->source.folder, *file);
-    if (ok && !is_replaced_or_left_out(*file))
-      ok = check_not_pointer(context, path) && file_copy(context, path, staged(job, *file));
-  }
-  return ok;
-}
-
 static bool write_shards(Job *job) {
   bool ok = true;
   EACH (choice, job->choices.tensors)
@@ -205,23 +174,28 @@ static void print_summary(const Job *job) {
   fflush(stdout);
   EACH (note, job->choices.notes)
     print_note("%s", *note);
+  if (job->options->granularity != SCALE_PER_BLOCK)
+    note_idle_option(job->options, "--gpu-only", "it needs --scales=block");
 }
 
 bool command_quantize(Context *context, const Options *options) {
   Job job = {.context = context, .options = options};
   bool as_file = text_ends_with(options->output, ".safetensors");
-  if (!checkpoint_open(context, options->model, &job.source) || !check_target(&job, as_file) ||
+  if (!checkpoint_open_model(context, options->model, &job.source) || !check_target(&job, as_file) ||
       !checkpoint_open_whole(context, &job.source))
     return false;
   const char *config_path = find_config(&job);
   WideConfig config;
   if (!config_read_wide(context, config_path, &config) ||
-      !choose_weights(context, options, &job.source, config.model_types, &job.choices) ||
-      !(job.quantization = config_quantization(context, job.choices.format, job.choices.wide_modules)) ||
+      !choose_weights(context, options, &job.source, config.model_types, config.model_types.count && !as_file,
+                      &job.choices) ||
+      !logit_offset_check(context, &job.choices) ||
+      !(job.quantization = config_quantization(context, job.choices.format, wide_list(context->arena, &job.choices))) ||
       !staging_start(context, options->output, &job.staging))
     return false;
   job.weight_map = cJSON_CreateObject();
-  bool ok = (as_file || !config_path || copy_companions(&job)) && write_shards(&job) &&
+  bool ok = (as_file || !config_path || companions_copy(context, &job.source, job.staging.path, &job.choices.notes)) &&
+            write_shards(&job) &&
             write_text(&job, "config.json", config_with_quantization(context->arena, config.text, job.quantization));
   cJSON_Delete(job.weight_map);
   if (!staging_finish(context, &job.staging, !ok ? NULL : as_file ? staged(&job, USUAL_WEIGHTS) : job.staging.path))

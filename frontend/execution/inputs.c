@@ -1,5 +1,6 @@
 #include "frontend/execution/inputs.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 #include "frontend/cli/idle_options.h"
@@ -56,7 +57,10 @@ static bool find_named(Context *context, Checkpoints inputs, const char *name, i
     return false;
   if (stack->pieces.count)
     *found = &stack->whole;
-  return true;
+  // A weight's block scales go by either name, depending on the checkpoint's format.
+  return rank < 2 || !(text_ends_with(name, "weight_scale_inv") || text_ends_with(name, "_proj_scale_inv")) ||
+         find_named(context, inputs, arena_copy(context->arena, name, strlen(name) - strlen("_inv")), rank, found,
+                    stack);
 }
 
 // One shard of several is not expected to hold a given layer.
@@ -105,7 +109,7 @@ bool inputs_find(Context *context, const Options *options, const fp8c_descriptor
       return false;
     if (!stored[i] && !tensor_is_written(tensor))
       return missing(context, options, tensor);
-    uses_prefix |= stored[i] && !text_equal(stored[i]->name, tensor->name);
+    uses_prefix |= stored[i] && options->prefix && !text_starts_with(tensor->name, stored[i]->name);
   }
   if (!uses_prefix && options->prefix && *options->prefix)
     print_note("no input was found under --prefix=%s", options->prefix);

@@ -39,43 +39,117 @@ static bool read_index(Context *context, Checkpoint *checkpoint) {
   return ok;
 }
 
-static bool read_folder(Context *context, Checkpoint *checkpoint) {
-  Names files, indexes = {0};
-  if (!folder_list_files(context, checkpoint->path, &files))
+static bool list_matching(Context *context, const char *folder, const char *pattern, Names *names) {
+  Names entries;
+  *names = (Names){0};
+  bool ok = folder_list(context, folder, &entries);
+  EACH (entry, entries)
+    if (!fnmatch(pattern, *entry, 0) && !folder_exists(arena_format(context->arena, "%s/%s", folder, *entry)))
+      PUSH(context->arena, *names, *entry);
+  return ok;
+}
+
+static bool has_file(Arena *arena, const Checkpoint *checkpoint, const char *name) {
+  return !access(arena_format(arena, "%s%s", checkpoint->folder, name), F_OK);
+}
+
+static bool has_no_weights(Context *context, const Checkpoint *checkpoint) {
+  Names entries, inner;
+  Text holders = text_new(context->arena);
+  if (!folder_list(context, checkpoint->folder, &entries))
     return false;
-  EACH (file, files)
-    if (text_ends_with(*file, ".safetensors.index.json")) {
-      PUSH(context->arena, indexes, *file);
-      if (!checkpoint->index || text_equal(*file, USUAL_INDEX))
-        checkpoint->index = arena_format(context->arena, "%s%s", checkpoint->folder, *file);
-    }
+  EACH (entry, entries) {
+    const char *path = arena_format(context->arena, "%s%s", checkpoint->folder, *entry);
+    if (folder_exists(path) && list_matching(context, path, "*.safetensors", &inner) && inner.count)
+      text_join(&holders, ", ", path);
+  }
+  return fail(context, "the folder %s has no .safetensors file%s%s", checkpoint->path,
+              holders.length ? "; name one of: " : "", holders.data);
+}
+
+static bool read_folder(Context *context, Checkpoint *checkpoint) {
+  Names files, indexes;
+  if (!list_matching(context, checkpoint->folder, "*.safetensors.index.json", &indexes) ||
+      !list_matching(context, checkpoint->folder, "*.safetensors", &files))
+    return false;
+  EACH (index, indexes)
+    if (!checkpoint->index || text_equal(*index, USUAL_INDEX))
+      checkpoint->index = arena_format(context->arena, "%s%s", checkpoint->folder, *index);
   if (indexes.count > 1 && !text_ends_with(checkpoint->index, "/" USUAL_INDEX))
     return fail(context, "%s has both %s and %s; name one", checkpoint->path, indexes.items[0], indexes.items[1]);
   if (checkpoint->index)
     return read_index(context, checkpoint);
   EACH (file, files)
-    if (text_ends_with(*file, ".safetensors"))
-      shard_named(context->arena, checkpoint, *file);
-  return checkpoint->shards.count || fail(context, "the folder %s has no .safetensors file", checkpoint->path);
+    shard_named(context->arena, checkpoint, *file);
+  return checkpoint->shards.count || has_no_weights(context, checkpoint);
+}
+
+// In Hugging Face's cache, a model's folder holds each revision under snapshots/, and refs/main names the current one.
+static bool enter_snapshot(Context *context, Checkpoint *checkpoint) {
+  enum { LARGEST_REFERENCE = 1 << 20 };
+  Arena *arena = context->arena;
+  if (!has_file(arena, checkpoint, "snapshots") ||
+      (!has_file(arena, checkpoint, "blobs") && !has_file(arena, checkpoint, "refs")))
+    return true;
+  const char *snapshots = arena_format(arena, "%ssnapshots/", checkpoint->folder);
+  Bytes reference = {"", 0};
+  if (has_file(arena, checkpoint, "refs/main") &&
+      !file_read(context, arena_format(arena, "%srefs/main", checkpoint->folder), LARGEST_REFERENCE, &reference))
+    return false;
+  int length = (int)strcspn(reference.data, " \r\n");
+  checkpoint->folder = length ? arena_format(arena, "%s%.*s/", snapshots, length, reference.data) : snapshots;
+  return true;
 }
 
 static bool open_shard(Context *context, Shard *shard) {
   return shard->is_open || (shard->is_open = safetensors_index(context, shard->path, &shard->contents));
 }
 
-bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint) {
+static bool start(Context *context, const char *path, Checkpoint *checkpoint) {
   const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
   *checkpoint = (Checkpoint){.path = path, .folder = arena_copy(context->arena, path, (size_t)(name - path))};
-  if (folder_exists(path)) {
-    checkpoint->folder = arena_format(context->arena, "%s%s", path, *name ? "/" : "");
+  if (!folder_exists(path))
+    return true;
+  checkpoint->folder = arena_format(context->arena, "%s%s", path, *name ? "/" : "");
+  return enter_snapshot(context, checkpoint);
+}
+
+bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint) {
+  if (!start(context, path, checkpoint))
+    return false;
+  if (folder_exists(path))
     return read_folder(context, checkpoint);
-  }
   if (text_ends_with(path, ".json")) {
     checkpoint->index = path;
     return read_index(context, checkpoint);
   }
   checkpoint->is_lone_file = true;
-  return open_shard(context, shard_named(context->arena, checkpoint, name));
+  return open_shard(context, shard_named(context->arena, checkpoint, path + strlen(checkpoint->folder)));
+}
+
+bool checkpoint_open_model(Context *context, const char *path, Checkpoint *checkpoint) {
+  Arena *arena = context->arena;
+  if (!start(context, path, checkpoint))
+    return false;
+  if (!folder_exists(path) || !has_file(arena, checkpoint, "config.json"))
+    return checkpoint_open(context, path, checkpoint);
+  bool is_whole = has_file(arena, checkpoint, USUAL_WEIGHTS);
+  if (has_file(arena, checkpoint, USUAL_INDEX)) {
+    Checkpoint indexed = *checkpoint;
+    if (!read_folder(context, &indexed))
+      return false;
+    // An index that does not list model.safetensors is left from an earlier save, and transformers passes it by.
+    if (!is_whole || checkpoint_reads(&indexed, arena_format(arena, "%s" USUAL_WEIGHTS, checkpoint->folder))) {
+      *checkpoint = indexed;
+      return true;
+    }
+  }
+  Names usual;
+  if (!list_matching(context, checkpoint->folder, is_whole ? USUAL_WEIGHTS : "model-*-of-*[0-9].safetensors", &usual))
+    return false;
+  EACH (file, usual)
+    shard_named(arena, checkpoint, *file);
+  return usual.count || read_folder(context, checkpoint);
 }
 
 static bool find_by_index(Context *context, const Checkpoint *checkpoint, const char *name,
@@ -166,7 +240,8 @@ bool checkpoint_reads(const Checkpoint *checkpoint, const char *path) {
 }
 
 bool checkpoint_has_beside(Arena *arena, const Checkpoint *checkpoint, const char *path) {
-  bool has_folder = !checkpoint->is_lone_file || checkpoint_is_one_shard(checkpoint) ||
-                    !access(arena_format(arena, "%sconfig.json", checkpoint->folder), F_OK);
-  return has_folder && folder_holds(arena, *checkpoint->folder ? checkpoint->folder : ".", path);
+  bool has_folder =
+      !checkpoint->is_lone_file || checkpoint_is_one_shard(checkpoint) || has_file(arena, checkpoint, "config.json");
+  const char *folder = folder_exists(checkpoint->path) ? checkpoint->path : folder_of(arena, checkpoint->path);
+  return has_folder && folder_holds(arena, folder, path);
 }

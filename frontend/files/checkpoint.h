@@ -26,6 +26,8 @@ typedef LIST(Checkpoint) Checkpoints;
 
 // With an index, no shard is opened until it is needed.
 bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint);
+// The same, but in a folder with a config.json it takes only the files that transformers would, and no second copy.
+bool checkpoint_open_model(Context *context, const char *path, Checkpoint *checkpoint);
 // Sets *found to NULL if there is no such tensor.
 bool checkpoint_find(Context *context, const Checkpoint *checkpoint, const char *name, const StoredTensor **found);
 // The same among several checkpoints, where a later one's tensor wins.

@@ -36,16 +36,16 @@ bool folder_make(Context *context, const char *path) {
   return true;
 }
 
-bool folder_list_files(Context *context, const char *path, Names *files) {
-  *files = (Names){0};
+bool folder_list(Context *context, const char *path, Names *names) {
+  *names = (Names){0};
   struct dirent **entries;
   int count = scandir(path, &entries, NULL, alphasort);
   if (count < 0)
     return fail(context, "cannot read the folder %s: %s", path, strerror(errno));
   for (int i = 0; i < count; i++) {
     const char *name = entries[i]->d_name;
-    if (*name != '.' && !folder_exists(arena_format(context->arena, "%s/%s", path, name)))
-      PUSH(context->arena, *files, arena_format(context->arena, "%s", name));
+    if (*name != '.')
+      PUSH(context->arena, *names, arena_format(context->arena, "%s", name));
     free(entries[i]);
   }
   free(entries);

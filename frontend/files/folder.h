@@ -9,8 +9,8 @@ bool folder_exists(const char *path);
 bool folder_is_empty(const char *path);
 // Makes the folder and those above it.
 bool folder_make(Context *context, const char *path);
-// What is neither a folder nor hidden, sorted.
-bool folder_list_files(Context *context, const char *path, Names *files);
+// The files and folders that are not hidden, sorted.
+bool folder_list(Context *context, const char *path, Names *names);
 // At any depth.
 bool folder_holds(Arena *arena, const char *folder, const char *file);
 

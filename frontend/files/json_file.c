@@ -27,7 +27,7 @@ static Position position_at(Arena *arena, const char *path, const Bytes *text, s
   return where;
 }
 
-cJSON *json_file_read(Context *context, const char *path, Bytes *text) {
+cJSON *json_file_read_any(Context *context, const char *path, Bytes *text) {
   if (!file_read(context, path, LARGEST_FILE, text))
     return NULL;
   bytes_skip_byte_order_mark(text);
@@ -35,15 +35,21 @@ cJSON *json_file_read(Context *context, const char *path, Bytes *text) {
   cJSON *json = cJSON_ParseWithOpts(parsed, &end, true);
   if (!json)
     json = cJSON_ParseWithOpts(parsed = without_non_finite_numbers(context->arena, text), &end, true);
-  if (cJSON_IsObject(json))
+  if (json)
     return json;
   if (text_starts_with(text->data, LFS_POINTER_START))
     fail(context, "%s %s", path, LFS_POINTER_ADVICE);
-  else if (json)
-    fail(context, "%s does not hold a JSON object", path);
   else
     fail_at(context, position_at(context->arena, path, text, (size_t)(end - parsed)), "this is not valid JSON");
+  return NULL;
+}
+
+cJSON *json_file_read(Context *context, const char *path, Bytes *text) {
+  cJSON *json = json_file_read_any(context, path, text);
+  if (cJSON_IsObject(json))
+    return json;
   cJSON_Delete(json);
+  fail(context, "%s does not hold a JSON object", path);
   return NULL;
 }
 

@@ -6,6 +6,8 @@
 #include "ir/base/file.h"
 
 // The caller deletes the result. NULL after an error.
+cJSON *json_file_read_any(Context *context, const char *path, Bytes *text);
+// The same, for a file that must hold an object.
 cJSON *json_file_read(Context *context, const char *path, Bytes *text);
 // Deletes `json`. NULL after an error.
 const char *json_text(Context *context, cJSON *json);

@@ -1,18 +1,8 @@
 #include "frontend/quantize/choose.h"
 
-#include <fnmatch.h>
-#include <string.h>
-
 #include "frontend/quantize/experts.h"
+#include "frontend/quantize/loadable.h"
 #include "frontend/quantize/weight.h"
-
-#define PATTERNS(array) ((Names){(const char **)(array), COUNT_OF(array), 0})
-
-// Matrices that are not a linear's weight, or that published checkpoints keep wide.
-static const char *const embeddings_and_heads[] = {
-    "*embed*",     "*wte",  "*wpe", "*shared", "*_bias", "*norm*", "*head", "output", "*predictions.decoder",
-    "*classifier", "*score"};
-static const char *const routers[] = {"*.gate", "*.gate.wg", "*_gate", "*router*"};
 
 typedef struct {
   Context *context;
@@ -22,31 +12,22 @@ typedef struct {
   bool has_experts;
 } Chooser;
 
-static bool matches_any(Names patterns, const char *name) {
-  EACH (pattern, patterns)
-    if (!fnmatch(*pattern, name, 0))
-      return true;
-  return false;
-}
-
-static const char *module_of(Arena *arena, const char *name) {
-  const char *dot = strrchr(name, '.');
-  return dot ? arena_copy(arena, name, (size_t)(dot - name)) : name;
-}
-
 static bool is_named_by(Arena *arena, Names patterns, const char *name) {
-  return matches_any(patterns, name) || matches_any(patterns, module_of(arena, name));
+  return patterns_match(patterns, name) || patterns_match(patterns, module_of(arena, name));
 }
 
 // Rounding a router sends tokens to other experts, so a pattern such as *mlp* passes it by. It takes *.gate.
 static bool is_included(const Chooser *chooser, const char *name) {
   Arena *arena = chooser->context->arena;
-  bool is_router = matches_any(PATTERNS(routers), module_of(arena, name));
+  const Quirks *quirks = &chooser->choices->quirks;
+  const char *module = module_of(arena, name);
+  bool is_plain = patterns_match(quirks->of[QUIRK_PLAIN_LINEAR], module);
+  bool is_router = !is_plain && patterns_match(quirks->of[QUIRK_ROUTER], module);
   if (!chooser->options->included.count)
-    return !is_router && !matches_any(PATTERNS(embeddings_and_heads), module_of(arena, name));
+    return is_plain || (!is_router && !patterns_match(quirks->of[QUIRK_USUALLY_WIDE], module));
   EACH (pattern, chooser->options->included)
     if (is_named_by(arena, (Names){pattern, 1, 1}, name) &&
-        (!is_router || !chooser->has_experts || is_named_by(arena, PATTERNS(routers), *pattern)))
+        (!is_router || !chooser->has_experts || is_named_by(arena, quirks->of[QUIRK_ROUTER], *pattern)))
       return true;
   return false;
 }
@@ -64,12 +45,31 @@ static bool apply_filter(Chooser *chooser) {
       DType dtype;
       if (dtype_parse((*tensor)->dtype, &dtype) && dtype_is_fp8(dtype))
         return fail(chooser->context, "%s: '%s' is already FP8", (*tensor)->path, (*tensor)->name);
+      if (patterns_match(chooser->choices->quirks.of[QUIRK_ALREADY_QUANTISED], (*tensor)->name))
+        return fail(chooser->context, "%s has '%s': this checkpoint is already quantised", (*tensor)->path,
+                    (*tensor)->name);
       chooser->has_experts |= experts_module_of(arena, *tensor) != NULL;
-      PUSH(arena, chooser->choices->tensors, (Choice){*tensor, KEPT, parts_whole(arena, *tensor)});
+      PUSH(arena, chooser->choices->tensors, (Choice){*tensor, KEPT, parts_whole(arena, *tensor), NULL});
     }
   EACH (choice, chooser->choices->tensors)
     choice->encoding = is_wanted(chooser, choice->tensor) ? SCALED_FP8 : KEPT;
   return true;
+}
+
+// A tower is small, and runs once for each image. But a checkpoint with nothing else is that tower.
+static void keep_towers_wide(Arena *arena, Choices *choices) {
+  Names towers = choices->quirks.of[QUIRK_TOWER];
+  bool has_more = false;
+  EACH (choice, choices->tensors) {
+    bool is_in_tower = part_among(towers, choice->tensor->name);
+    if (is_in_tower &&
+        patterns_match(choices->quirks.of[QUIRK_SPLIT_ON_LOADING], module_of(arena, choice->tensor->name)))
+      return;
+    has_more |= choice->encoding != KEPT && !is_in_tower;
+  }
+  EACH (choice, choices->tensors)
+    if (has_more && choice->encoding != KEPT && part_among(towers, choice->tensor->name))
+      choice_keep_wide(arena, choice, "they belong to a vision or audio tower, which only --include takes");
 }
 
 // A mistyped pattern would silently change what is quantised.
@@ -106,9 +106,9 @@ static bool check_new_names(const Chooser *chooser) {
   return true;
 }
 
-static bool quantises_any(const Choices *choices, const char *pattern) {
+static bool quantises_any(Arena *arena, const Choices *choices, const char *pattern) {
   EACH (choice, choices->tensors)
-    if (choice->encoding != KEPT && !fnmatch(pattern, choice->tensor->name, 0))
+    if (choice->encoding != KEPT && is_named_by(arena, (Names){&pattern, 1, 1}, choice->tensor->name))
       return true;
   return false;
 }
@@ -120,41 +120,41 @@ static bool has_short_block(const Choices *choices) {
   return false;
 }
 
-// Loaders assume that a linear is in FP8 unless it is listed as wide.
-static void list_wide_modules(Arena *arena, Choices *choices) {
-  EACH (choice, choices->tensors)
-    EACH (part, choice->parts)
-      if (choice->encoding != SCALED_FP8 && part->tensor.rank >= 2 && !text_equal(part->tensor.name, "lm_head.weight"))
-        PUSH(arena, choices->wide_modules, module_of(arena, part->tensor.name));
-}
-
-// A head that is tied to the embedding is in no file, and a router may be renamed on loading, so these are listed by
-// pattern.
-static void list_unseen_modules(Arena *arena, Choices *choices) {
-  static const char *const names[] = {"decoder", "embed_out", "lm_head", "output_projection", "proj_out", "router"};
-  Text alternatives = text_new(arena);
-  for (int i = 0; i < COUNT_OF(names); i++)
-    if (!quantises_any(choices, arena_format(arena, "*%s.weight", names[i])))
-      text_join(&alternatives, "|", names[i]);
-  if (!quantises_any(choices, "lm_head.weight"))
-    PUSH(arena, choices->wide_modules, "lm_head");
-  if (alternatives.length && choices->format.method == METHOD_COMPRESSED_TENSORS)
-    PUSH(arena, choices->wide_modules, arena_format(arena, "re:(.*[.])?(%s)$", alternatives.data));
+static void add_notes(const Chooser *chooser) {
+  Arena *arena = chooser->context->arena;
+  Choices *choices = chooser->choices;
+  choices_explain_wide(arena, choices);
+  EACH (pattern, chooser->options->included)
+    if (!quantises_any(arena, choices, *pattern))
+      PUSH(arena, choices->notes,
+           arena_format(arena, "--include='%s' has no effect: all that it matches stays wide", *pattern));
 }
 
 bool choose_weights(Context *context, const Options *options, const Checkpoint *source, Names model_types,
-                    Choices *choices) {
+                    bool is_for_transformers, Choices *choices) {
+  Arena *arena = context->arena;
   Method method = options->granularity == SCALE_PER_BLOCK ? METHOD_FP8 : METHOD_COMPRESSED_TENSORS;
-  *choices = (Choices){.format = {.granularity = options->granularity, .method = method}};
+  *choices = (Choices){.format = {.granularity = options->granularity, .method = method},
+                       .family = family_of(arena, model_types),
+                       .quirks = quirks_of(arena, model_types),
+                       .has_model_type = model_types.count};
   Chooser chooser = {.context = context, .options = options, .source = source, .choices = choices};
   if (!apply_filter(&chooser) || !check_patterns_match(&chooser, options->included) ||
-      !check_patterns_match(&chooser, options->excluded) || !experts_arrange(context, model_types, choices) ||
-      !check_new_names(&chooser))
+      !check_patterns_match(&chooser, options->excluded))
+    return false;
+  if (!options->included.count)
+    keep_towers_wide(arena, choices);
+  if ((is_for_transformers && !loadable_narrow(context, options->gpu_only, choices)) ||
+      !experts_arrange(context, choices) || !check_new_names(&chooser))
     return false;
   choices->format.has_short_block = has_short_block(choices);
-  list_wide_modules(context->arena, choices);
-  list_unseen_modules(context->arena, choices);
-  return quantises_any(choices, "*") ||
-         fail(context, "%s has no weight to quantise: %s", source->path,
-              choices->notes.count ? choices->notes.items[0] : "a wide matrix named *.weight that the filter takes");
+  add_notes(&chooser);
+  if (quantises_any(arena, choices, "*"))
+    return true;
+  EACH (choice, choices->tensors)
+    if (choice->why_wide)
+      return fail(context, "%s has no weight to quantise: '%s' and its like stay wide: %s", source->path,
+                  choice->tensor->name, choice->why_wide);
+  return fail(context, "%s has no weight to quantise: a wide matrix named *.weight that the filter takes",
+              source->path);
 }

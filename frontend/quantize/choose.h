@@ -6,4 +6,4 @@
 
 // `model_types` is empty if the checkpoint has no config.json.
 bool choose_weights(Context *context, const Options *options, const Checkpoint *source, Names model_types,
-                    Choices *choices);
+                    bool is_for_transformers, Choices *choices);

@@ -17,32 +17,38 @@ static const char block_format[] = "{\"quant_method\": \"fp8\", \"fmt\": \"e4m3\
   " \"weights\": {" E4M3 ", \"dynamic\": false, \"strategy\": %s},"                                                    \
   " \"input_activations\": {" E4M3 ", \"dynamic\": true, \"strategy\": %s}}}}"
 
-static bool stores_weights_transposed(const char *model_type) {
-  static const char *const types[] = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer"};
-  bool found = false;
-  for (int i = 0; i < COUNT_OF(types); i++)
-    found |= text_equal(model_type, types[i]);
-  return found;
-}
-
 static const char *model_type_of(const cJSON *config) {
   return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(config, "model_type"));
 }
 
+// A model of several parts has a configuration for each, at any depth. `keys` leads to this one.
+static bool read_parts(Context *context, const char *path, const char *keys, const cJSON *config, Names *model_types) {
+  Arena *arena = context->arena;
+  if (model_type_of(config))
+    PUSH(arena, *model_types, arena_format(arena, "%s", model_type_of(config)));
+  for (const cJSON *part = config->child; part; part = part->next) {
+    if (!cJSON_IsObject(part))
+      continue;
+    if (text_equal(part->string, "quantization_config") || text_equal(part->string, "compression_config"))
+      return fail(context, "%s has a %s%s: this checkpoint is already quantised", path, keys, part->string);
+    if (!read_parts(context, path, arena_format(arena, "%s%s.", keys, part->string), part, model_types))
+      return false;
+  }
+  return true;
+}
+
 bool config_read_wide(Context *context, const char *path, WideConfig *wide) {
-  Bytes text = {"{}", 2};
-  cJSON *config = path ? json_file_read(context, path, &text) : NULL;
-  const char *model_type = model_type_of(config);
-  bool ok = !path || config;
-  if (cJSON_IsObject(cJSON_GetObjectItemCaseSensitive(config, "quantization_config")))
-    ok = fail(context, "%s has a quantization_config: this checkpoint is already quantised", path);
-  if (model_type && stores_weights_transposed(model_type))
-    ok = fail(context, "%s: %s keeps its weights in Conv1D modules, which transformers cannot load in FP8", path,
-              model_type);
-  *wide = (WideConfig){.text = text.data};
-  for (const cJSON *model = config; model; model = cJSON_GetObjectItemCaseSensitive(model, "text_config"))
-    if (model_type_of(model))
-      PUSH(context->arena, wide->model_types, arena_format(context->arena, "%s", model_type_of(model)));
+  *wide = (WideConfig){.text = "{}"};
+  if (!path)
+    return true;
+  Bytes text;
+  cJSON *config = json_file_read(context, path, &text);
+  if (!config)
+    return false;
+  wide->text = text.data;
+  const char *model_type = model_type_of(config), *refusal = model_type ? quirks_refusal(model_type) : NULL;
+  bool ok = read_parts(context, path, "", config, &wide->model_types) &&
+            (!refusal || fail(context, "%s: %s %s", path, model_type, refusal));
   cJSON_Delete(config);
   return ok;
 }
@@ -57,16 +63,24 @@ static const char *compressed_format(Arena *arena, Format format) {
                       has_groups ? "\"group\", \"group_size\": 128" : "\"token\"");
 }
 
-const char *config_quantization(Context *context, Format format, Names wide_modules) {
-  static const char *const keys_of_wide_modules[][2] = {
-      [METHOD_COMPRESSED_TENSORS] = {"ignore"}, [METHOD_FP8] = {"modules_to_not_convert", "ignored_layers"}};
-  cJSON *config = cJSON_Parse(format.method == METHOD_FP8 ? block_format : compressed_format(context->arena, format));
-  const char *const *keys = keys_of_wide_modules[format.method];
-  for (int i = 0; config && i < 2 && keys[i]; i++)
-    if (!cJSON_AddItemToObject(config, keys[i], cJSON_CreateStringArray(wide_modules.items, wide_modules.count))) {
-      cJSON_Delete(config);
-      config = NULL;
-    }
+static void add_list(cJSON *config, const char *key, Names names) {
+  cJSON *array = cJSON_AddArrayToObject(config, key);
+  EACH (name, names)
+    cJSON_AddItemToArray(array, cJSON_CreateString(*name));
+}
+
+const char *config_quantization(Context *context, Format format, WideList wide) {
+  Arena *arena = context->arena;
+  bool is_fp8 = format.method == METHOD_FP8;
+  Names all = {0};
+  EACH (module, wide.modules)
+    PUSH(arena, all, *module);
+  EACH (pattern, wide.patterns)
+    PUSH(arena, all, arena_format(arena, "%s%s", is_fp8 ? "" : "re:", *pattern));
+  cJSON *config = cJSON_Parse(is_fp8 ? block_format : compressed_format(arena, format));
+  add_list(config, is_fp8 ? "modules_to_not_convert" : "ignore", all);
+  if (is_fp8) // vLLM's key, which takes no patterns.
+    add_list(config, "ignored_layers", wide.modules);
   return json_text(context, config);
 }
 

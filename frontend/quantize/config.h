@@ -1,15 +1,15 @@
 // The config.json of a quantised checkpoint, as transformers and vLLM read it.
 #pragma once
 
-#include "frontend/quantize/format.h"
+#include "frontend/quantize/wide_list.h"
 
 typedef struct {
   const char *text;
-  Names model_types; // The model's, and its text model's.
+  Names model_types; // The model's, and those of its parts.
 } WideConfig;
 
 // Refuses a model that cannot be quantised. `path` may be NULL.
 bool config_read_wide(Context *context, const char *path, WideConfig *wide);
-// `wide_modules` keep their weights as they are. NULL after an error.
-const char *config_quantization(Context *context, Format format, Names wide_modules);
+// NULL after an error.
+const char *config_quantization(Context *context, Format format, WideList wide);
 const char *config_with_quantization(Arena *arena, const char *wide_config, const char *quantization);

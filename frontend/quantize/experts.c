@@ -1,13 +1,9 @@
 #include "frontend/quantize/experts.h"
 
-#include <fnmatch.h>
-
 #include "frontend/quantize/weight.h"
 
 // Scaled e4m3 gives about 31.5 dB, and each bit that is lost costs 6.
 #define LEAST_UNSCALED_DECIBELS 25.5
-// Some families store stacks outside the module that loads them. Loaders match this against the end of a name.
-#define ANY_EXPERTS_MODULE ".experts"
 
 typedef enum {
   FILTERED_OUT,
@@ -18,7 +14,6 @@ typedef enum {
   NEEDS_SCALES,
   NO_MODEL_TYPE,
   UNKNOWN_STACK,
-  OBSTACLE_COUNT
 } Obstacle;
 
 static const char *const explanations[] = {
@@ -28,8 +23,9 @@ static const char *const explanations[] = {
                                       "loads all or none; --scales=channel lets a whole projection stay wide",
     [BLOCK_SPANS_GATE_AND_UP] = "their width is not a multiple of 128, so transformers cannot join the blocks of gate "
                                 "and up; --scales=channel or --scales=tensor takes them",
-    [NO_BLOCK_LOADER] = "transformers has no block-scaled experts with biases; --scales=channel or --scales=tensor "
-                        "takes them",
+    [NO_BLOCK_LOADER] =
+        "the rest of this model needs compressed-tensors, in which transformers reads no block scales for "
+        "experts; --scales=channel or --scales=tensor takes them",
     [NEEDS_SCALES] = "transformers reads no scales for them in any format, and e4m3 without a scale would lose more "
                      "than a bit of their precision",
     [NO_MODEL_TYPE] = "only the model_type in a config.json tells how a stack is laid out; give the model's folder",
@@ -47,31 +43,7 @@ typedef LIST(Layer *) Layers;
 typedef struct {
   Context *context;
   Choices *choices;
-  Family family;
-  bool has_model_type;
-  struct {
-    const char *first;
-    int count;
-  } kept[OBSTACLE_COUNT];
 } Arranger;
-
-static bool is_stray_stack(const StoredTensor *tensor) {
-  static const char *const patterns[] = {"*.input_linear.weight", "*.output_linear.weight", "*.moe.*_proj.weight"};
-  bool matches = false;
-  for (int i = 0; i < COUNT_OF(patterns); i++)
-    matches |= !fnmatch(patterns[i], tensor->name, 0);
-  return matches && tensor->rank == 3;
-}
-
-const char *experts_module_of(Arena *arena, const StoredTensor *tensor) {
-  ExpertName name;
-  if (!is_wide_tensor(tensor))
-    return NULL;
-  if (!expert_name_parse(arena, tensor->name, &name))
-    return is_stray_stack(tensor) ? ANY_EXPERTS_MODULE : NULL;
-  bool is_stack = tensor->rank >= 2 && !is_linear_weight(tensor) && !text_ends_with(name.rest, "bias");
-  return (name.expert == NO_EXPERT ? is_stack : is_linear_weight(tensor)) ? name.module : NULL;
-}
 
 static bool is_stack(const Choice *weight) { return !is_linear_weight(weight->tensor); }
 
@@ -102,10 +74,7 @@ static int count_quantised(const Layer *layer) {
 }
 
 static void keep_wide(Arranger *arranger, Choice *weight, Obstacle obstacle) {
-  weight->encoding = KEPT;
-  weight->parts = parts_whole(arranger->context->arena, weight->tensor);
-  if (!arranger->kept[obstacle].count++)
-    arranger->kept[obstacle].first = weight->tensor->name;
+  choice_keep_wide(arranger->context->arena, weight, explanations[obstacle]);
 }
 
 static void keep_layer_wide(Arranger *arranger, const Layer *layer, Obstacle obstacle) {
@@ -115,7 +84,7 @@ static void keep_layer_wide(Arranger *arranger, const Layer *layer, Obstacle obs
 }
 
 static void split_stack(Arranger *arranger, Choice *stack) {
-  stack->parts = parts_of_stack(arranger->context->arena, stack->tensor, arranger->family);
+  stack->parts = parts_of_stack(arranger->context->arena, stack->tensor, arranger->choices->family);
   if (!stack->parts.count)
     keep_wide(arranger, stack, UNKNOWN_STACK);
 }
@@ -138,18 +107,16 @@ static bool try_unscaled(Arranger *arranger, Choice *stack) {
 }
 
 static bool arrange_stack(Arranger *arranger, Choice *stack) {
-  ExpertLoading loading = arranger->family.loading;
+  ExpertLoading loading = arranger->choices->family.loading;
   bool is_compressed = arranger->choices->format.method == METHOD_COMPRESSED_TENSORS;
   if (stack->encoding == KEPT && !(loading == EXPERTS_AS_LINEARS && is_compressed))
     return true;
   if (loading == EXPERTS_UNKNOWN || stack->tensor->rank != 3)
-    keep_wide(arranger, stack, arranger->has_model_type ? UNKNOWN_STACK : NO_MODEL_TYPE);
+    keep_wide(arranger, stack, arranger->choices->has_model_type ? UNKNOWN_STACK : NO_MODEL_TYPE);
   else if (loading != EXPERTS_UNSCALED)
     split_stack(arranger, stack);
-  else if (is_compressed)
-    return try_unscaled(arranger, stack);
   else
-    keep_wide(arranger, stack, NO_BLOCK_LOADER);
+    return try_unscaled(arranger, stack);
   return true;
 }
 
@@ -181,8 +148,11 @@ static bool gate_ends_inside_a_block(const Layer *layer) {
 
 // Experts that transformers merges into stacks must agree with each other.
 static void keep_mergeable(Arranger *arranger, const Layer *layer) {
-  if (arranger->choices->format.method == METHOD_COMPRESSED_TENSORS)
+  Format format = arranger->choices->format;
+  if (format.granularity != SCALE_PER_BLOCK)
     keep_projections_whole(arranger, layer);
+  else if (format.method == METHOD_COMPRESSED_TENSORS)
+    keep_layer_wide(arranger, layer, NO_BLOCK_LOADER);
   else if (count_quantised(layer) < layer->weights.count)
     keep_layer_wide(arranger, layer, PARTLY_FILTERED_OUT_IN_BLOCKS);
   else if (gate_ends_inside_a_block(layer))
@@ -191,57 +161,28 @@ static void keep_mergeable(Arranger *arranger, const Layer *layer) {
 
 static bool arrange_layer(Arranger *arranger, const Layer *layer) {
   EACH (weight, layer->weights) {
-    if ((*weight)->encoding == KEPT)
+    if ((*weight)->encoding == KEPT && !(*weight)->why_wide)
       keep_wide(arranger, *weight, FILTERED_OUT);
     if (is_stack(*weight) && !arrange_stack(arranger, *weight))
       return false;
   }
-  if (arranger->has_model_type && arranger->family.loading != EXPERTS_AS_LINEARS)
+  ExpertLoading loading = arranger->choices->family.loading;
+  if (arranger->choices->has_model_type && loading != EXPERTS_AS_LINEARS && loading != EXPERTS_UNSCALED)
     keep_mergeable(arranger, layer);
-  if (arranger->choices->format.method == METHOD_FP8 && !count_quantised(layer))
-    PUSH(arranger->context->arena, arranger->choices->wide_modules, layer->module);
   return true;
 }
 
-// transformers makes linears of these experts for compressed-tensors alone, which has block scales too.
-static void choose_method(Arranger *arranger, Layers layers) {
-  Choices *choices = arranger->choices;
+bool experts_arrange(Context *context, Choices *choices) {
+  Arranger arranger = {context, choices};
+  Layers layers = find_layers(context->arena, choices);
   EACH (layer, layers)
-    if (arranger->family.loading == EXPERTS_AS_LINEARS && choices->format.method == METHOD_FP8 &&
-        count_quantised(*layer)) {
-      choices->format.method = METHOD_COMPRESSED_TENSORS;
-      PUSH(arranger->context->arena, choices->notes,
-           "transformers loads these experts only as compressed-tensors, so each block scale is named weight_scale");
-    }
-}
-
-static void add_notes(const Arranger *arranger) {
-  Arena *arena = arranger->context->arena;
-  Choices *choices = arranger->choices;
-  for (Obstacle obstacle = 0; obstacle < OBSTACLE_COUNT; obstacle++) {
-    int others = arranger->kept[obstacle].count - 1;
-    if (others >= 0)
-      PUSH(arena, choices->notes,
-           arena_format(arena, "experts stay wide ('%s'%s): %s", arranger->kept[obstacle].first,
-                        others ? arena_format(arena, " and %d more", others) : "", explanations[obstacle]));
-  }
+    if (!arrange_layer(&arranger, *layer))
+      return false;
   bool has_unscaled = false;
   EACH (choice, choices->tensors)
     has_unscaled |= choice->encoding == UNSCALED_FP8;
   if (has_unscaled)
-    PUSH(arena, choices->notes, "transformers reads no scales for these experts, so they are e4m3 without one");
-}
-
-bool experts_arrange(Context *context, Names model_types, Choices *choices) {
-  Arranger arranger = {.context = context,
-                       .choices = choices,
-                       .family = family_of(context->arena, model_types),
-                       .has_model_type = model_types.count};
-  Layers layers = find_layers(context->arena, choices);
-  choose_method(&arranger, layers);
-  EACH (layer, layers)
-    if (!arrange_layer(&arranger, *layer))
-      return false;
-  add_notes(&arranger);
+    PUSH(context->arena, choices->notes,
+         "transformers reads no scales for these experts, so they are e4m3 without one");
   return true;
 }

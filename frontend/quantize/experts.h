@@ -3,7 +3,5 @@
 
 #include "frontend/quantize/choice.h"
 
-// The module whose experts this weight belongs to, as one expert's matrix or as a stack. NULL for any other tensor.
-const char *experts_module_of(Arena *arena, const StoredTensor *tensor);
-// Revises what the filter chose for the experts, and the format if they need another.
-bool experts_arrange(Context *context, Names model_types, Choices *choices);
+// Revises what the filter chose for the experts, to suit the format.
+bool experts_arrange(Context *context, Choices *choices);

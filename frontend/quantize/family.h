@@ -15,5 +15,5 @@ typedef struct {
   Spelling spelling;
 } Family;
 
-// `model_types` are those of the model and of its text model.
+// `model_types` are those of the model and of its parts.
 Family family_of(Arena *arena, Names model_types);

@@ -1,8 +1,11 @@
 #include "frontend/quantize/weight.h"
 
+#include <fnmatch.h>
 #include <math.h>
 
 #define LEAST_AMAX 1e-12F
+// Some families store stacks outside the module that loads them. Loaders match this against the end of a name.
+#define ANY_EXPERTS_MODULE ".experts"
 
 // The part of a weight that shares a scale.
 typedef struct {
@@ -22,6 +25,24 @@ bool is_wide_tensor(const StoredTensor *tensor) {
 
 bool is_linear_weight(const StoredTensor *tensor) {
   return tensor->rank == 2 && text_ends_with(tensor->name, ".weight") && is_wide_tensor(tensor);
+}
+
+static bool is_stray_stack(const StoredTensor *tensor) {
+  static const char *const patterns[] = {"*.input_linear.weight", "*.output_linear.weight", "*.moe.*_proj.weight"};
+  bool matches = false;
+  for (int i = 0; i < COUNT_OF(patterns); i++)
+    matches |= !fnmatch(patterns[i], tensor->name, 0);
+  return matches && tensor->rank == 3;
+}
+
+const char *experts_module_of(Arena *arena, const StoredTensor *tensor) {
+  ExpertName name;
+  if (!is_wide_tensor(tensor))
+    return NULL;
+  if (!expert_name_parse(arena, tensor->name, &name))
+    return is_stray_stack(tensor) ? ANY_EXPERTS_MODULE : NULL;
+  bool is_stack = tensor->rank >= 2 && !is_linear_weight(tensor) && !text_ends_with(name.rest, "bias");
+  return (name.expert == NO_EXPERT ? is_stack : is_linear_weight(tensor)) ? name.module : NULL;
 }
 
 StoredTensor weight_codes_entry(const StoredTensor *weight) {

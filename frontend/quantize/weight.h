@@ -18,6 +18,8 @@ typedef struct {
 // Not empty, and of a type that can be quantised.
 bool is_wide_tensor(const StoredTensor *tensor);
 bool is_linear_weight(const StoredTensor *tensor);
+// The module whose experts this weight belongs to, as one expert's matrix or as a stack. NULL for any other tensor.
+const char *experts_module_of(Arena *arena, const StoredTensor *tensor);
 // How a checkpoint describes this weight's codes, and their scales.
 StoredTensor weight_codes_entry(const StoredTensor *weight);
 StoredTensor weight_scales_entry(Arena *arena, const StoredTensor *weight, Format format);

@@ -98,11 +98,11 @@ def test_experts_without_scales_stay_wide_if_one_is_out_of_range(size, tmp_path)
 @pytest.mark.parametrize(
     "model_type, weights, flags, cause",
     [
-        ("gpt_oss", stacks(), [], "--scales=channel or --scales=tensor takes them"),
         ("new_model", stacks(), [], "no format is known"),
         (None, stacks(), [], "give the model's folder"),
         ("mixtral", {"gate_up_proj": noise(E, 3, D)}, [], "no format is known"),
-        ("mixtral", {"gate_up_proj": noise(E, 2 * 130, D)}, [], "not a multiple of 128"),
+        ("mixtral", {"gate_up_proj": noise(E, 2 * 130, D)}, [], "no multiple of 128"),
+        ("mixtral", {"gate_up_proj": noise(E, 2 * 130, D)}, ["--gpu-only"], "cannot join the blocks"),
         ("mixtral", stacks(), ["--exclude=*down_proj"], "all or none"),
         ("qwen3_moe", one_by_one(), ["--exclude=*.experts.*"], "--include or --exclude"),
     ],

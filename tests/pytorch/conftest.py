@@ -21,3 +21,12 @@ def inductor(optimiser, request):
     compiles_many = request.config.getoption("--suite") == "long"
     with torch._inductor.config.patch(fallback_by_default=is_hurried(), cpp_cache_precompile_headers=compiles_many):
         yield
+
+
+@pytest.fixture
+def loading_on_the_cpu(tmp_path, monkeypatch):
+    """In an empty folder. With a GPU, transformers would download kernels."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with torch.no_grad():
+        yield

@@ -6,12 +6,11 @@ import harness
 import pytest
 import torch
 import transformers
-from networks import decibels
+from loading import FP8, assert_loads_close_to
 from safetensors.torch import load_file
 from transformers.conversion_mapping import get_checkpoint_conversion_mapping
-from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
-FP8 = torch.float8_e4m3fn
+pytestmark = pytest.mark.usefixtures("loading_on_the_cpu")
 # Each token goes to every expert, so that rounding cannot change the routing. No stack is square.
 EXPERTS = 3
 COMMON = {"vocab_size": 64, "hidden_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "head_dim": 64}
@@ -31,15 +30,6 @@ FAMILIES = {
 }
 each_granularity = pytest.mark.parametrize("scales", ["channel", "tensor", "block"])
 each_saving = pytest.mark.parametrize("saved", ["original", "stacked"])
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu(tmp_path, monkeypatch):
-    """With a GPU, transformers would download kernels."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with torch.no_grad():
-        yield
 
 
 def save(model, saved="stacked"):
@@ -70,33 +60,6 @@ def expert_types(folder):
     return stored_types(folder, r"\.experts\..*(weight|proj)$|put_linear")
 
 
-def load(model):
-    loaded, report = type(model).from_pretrained("fp8", dtype=torch.bfloat16, output_loading_info=True)
-    assert not any(report.values()), report
-    return loaded
-
-
-def assert_loads_close_to(model):
-    ids = torch.randint(3, 60, (2, 21))
-    assert 18 < decibels(load(model)(ids).logits, model(ids).logits) < 60
-    if transformers.AutoConfig.from_pretrained("fp8").quantization_config["quant_method"] == "fp8":
-        assert_a_gpu_gets_the_weights_of(model)
-
-
-def assert_a_gpu_gets_the_weights_of(model):
-    """On a CPU the block loader dequantises. Past that test, it builds FP8 modules as on a GPU."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FineGrainedFP8HfQuantizer, "validate_environment", lambda *_, **__: None)
-        loaded = load(model).state_dict()
-    for name, wide in model.named_parameters():
-        weight = loaded[name].float()
-        if loaded[name].dtype == FP8:
-            scales = loaded[f"{name}_scale_inv"].repeat_interleave(128, -1).repeat_interleave(128, -2)
-            assert decibels(weight * scales[..., : wide.shape[-2], : wide.shape[-1]], wide) > 30, name
-        else:
-            assert torch.equal(weight, wide.float()), name
-
-
 QUICK = {
     ("mixtral", "block", "stacked"),
     ("qwen3_moe", "tensor", "stacked"),
@@ -116,7 +79,7 @@ QUICK = {
 def test_experts_load(family, scales, saved, tmp_path):
     model = save(make(family), saved)
     notes = quantize(scales)
-    stay_wide = family == "granitemoe" or (family, scales) == ("gpt_oss", "block")
+    stay_wide = family == "granitemoe"
     assert expert_types(tmp_path) == {torch.bfloat16 if stay_wide else FP8}
     assert ("note: experts stay wide" in notes) == stay_wide
     assert stored_types(tmp_path, r"shared_expert.*weight$") <= {FP8}
