@@ -18,7 +18,17 @@ typedef enum {
   FP8C_FAILED        /* The driver or a library reported an error. */
 } fp8c_status;
 
-typedef enum { FP8C_F32, FP8C_F16, FP8C_BF16, FP8C_E4M3, FP8C_E5M2, FP8C_E4M3FNUZ, FP8C_E5M2FNUZ, FP8C_I32 } fp8c_type;
+typedef enum {
+  FP8C_F32,
+  FP8C_F16,
+  FP8C_BF16,
+  FP8C_E4M3,
+  FP8C_E5M2,
+  FP8C_E4M3FNUZ,
+  FP8C_E5M2FNUZ,
+  FP8C_I32,
+  FP8C_E8M0
+} fp8c_type;
 typedef enum {
   FP8C_INPUT,
   FP8C_OUTPUT,
@@ -36,6 +46,7 @@ typedef struct { uint8_t bits; } fp8c_e4m3;
 typedef struct { uint8_t bits; } fp8c_e5m2;
 typedef struct { uint8_t bits; } fp8c_e4m3fnuz;
 typedef struct { uint8_t bits; } fp8c_e5m2fnuz;
+typedef struct { uint8_t bits; } fp8c_e8m0;
 /* clang-format on */
 
 /* `factor` times a product of open dimensions. Hex digit i of `powers` is the exponent of dimension i. */

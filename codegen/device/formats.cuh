@@ -83,6 +83,15 @@ template <class T> DEVICE float decode(T, unsigned code) {
 DEVICE float decode(f32, unsigned code) { return as_float(code); }
 DEVICE float decode(bf16, unsigned code) { return as_float(code << 16); }
 DEVICE float decode(i32, unsigned code) { return float(int(code)); }
+DEVICE float decode(e8m0, unsigned code) {
+  return code == e8m0::NOT_A_NUMBER ? NAN : as_float(code ? code << 23 : 1 << 22);
+}
+
+// The nearest power of two, as PyTorch rounds: ties go up, but the least value, an f32 subnormal, is its own.
+DEVICE unsigned nearest_exponent(float value) {
+  unsigned magnitude = as_bits(value) & 0x7fffffff, half = 1 << 22;
+  return magnitude >= 0x7f800000 ? e8m0::NOT_A_NUMBER : magnitude == half ? 0 : (magnitude + half) >> 23;
+}
 
 // Towards zero, and no further than the type's ends. NaN gives 0.
 DEVICE int truncated(float value) {

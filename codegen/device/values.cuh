@@ -90,6 +90,8 @@ template <class T, bool SATURATE = true, class V> DEVICE auto to(const V &values
   for (int i = 0; i < N; i++) {
     if constexpr (same_type<T, i32>)
       result.put(i, truncated(lane(values, i)));
+    else if constexpr (same_type<T, e8m0>)
+      result.put(i, nearest_exponent(lane(values, i)));
     else if constexpr (sizeof(T) == 4)
       result.put(i, as_bits(lane(values, i)));
     else if constexpr (same_type<T, boolean>)

@@ -136,6 +136,12 @@ static bool solve_dimensions(Context *context, Binding *binding, const StoredTen
   return true;
 }
 
+// Exponents were stored as plain bytes before safetensors had a name for them.
+static bool is_stored_as(const StoredTensor *stored, DType dtype) {
+  return text_equal(stored->dtype, dtypes[dtype].safetensors_name) ||
+         (dtypes[dtype].kind == KIND_EXPONENT && text_equal(stored->dtype, STORED_BYTES));
+}
+
 bool binding_read_inputs(Context *context, const Options *options, Binding *binding) {
   const fp8c_descriptor *descriptor = binding->descriptor;
   const StoredTensor **stored = NEW_ARRAY(context->arena, const StoredTensor *, descriptor->tensor_count);
@@ -144,8 +150,7 @@ bool binding_read_inputs(Context *context, const Options *options, Binding *bind
     return false;
   for (int i = 0; i < descriptor->tensor_count; i++) {
     const fp8c_tensor *tensor = descriptor->tensors[i];
-    if (stored[i] &&
-        (stored[i]->rank != tensor->rank || !text_equal(stored[i]->dtype, dtypes[tensor->type].safetensors_name)))
+    if (stored[i] && (stored[i]->rank != tensor->rank || !is_stored_as(stored[i], (DType)tensor->type)))
       return mismatch(context, binding, tensor, stored[i]);
   }
   if (!solve_dimensions(context, binding, stored))

@@ -42,9 +42,10 @@ static bool read_counts(const cJSON *array, int64_t *counts) {
 
 static bool check_size(const Reader *reader, const StoredTensor *tensor) {
   DType dtype;
-  if (!dtype_parse(tensor->dtype, &dtype))
+  bool is_known = dtype_parse(tensor->dtype, &dtype);
+  if (!is_known && !text_equal(tensor->dtype, STORED_BYTES))
     return true;
-  Dim bytes = dim_fixed(dtypes[dtype].bytes);
+  Dim bytes = dim_fixed(is_known ? dtypes[dtype].bytes : 1);
   for (int axis = 0; axis < tensor->rank; axis++)
     bytes = dim_multiply(bytes, dim_fixed(tensor->shape[axis]));
   return bytes.factor == tensor->bytes ||

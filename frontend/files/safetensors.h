@@ -9,6 +9,8 @@
 #define LFS_POINTER_START "version "
 #define LFS_POINTER_ADVICE "is a Git LFS pointer, not the file itself; fetch that with: git lfs pull"
 
+#define STORED_BYTES "U8"
+
 typedef struct {
   const char *name, *dtype; // The type as the file spells it: a tensor that no graph uses may have any.
   int rank;

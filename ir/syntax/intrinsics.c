@@ -59,6 +59,11 @@ static Value is_fp8(const Site *site, const Value *arguments) {
   return dtype_or_tensors(site, &arguments[0], &dtype) ? value_bool(dtype_is_fp8(dtype)) : error;
 }
 
+static Value is_wide(const Site *site, const Value *arguments) {
+  DType dtype;
+  return dtype_or_tensors(site, &arguments[0], &dtype) ? value_bool(dtype_is_wide(dtype)) : error;
+}
+
 static Value largest(const Site *site, const Value *arguments) {
   DType dtype;
   return dtype_or_tensors(site, &arguments[0], &dtype) ? value_tensor(graph_literal(site->graph, dtype_largest(dtype)))
@@ -163,6 +168,7 @@ static const Intrinsic intrinsics[] = {
     {"require", require, {"condition", "culprit", "message"}},
     {"type_of", type_of, {"x", "y=none", "z=none"}},
     {"is_fp8", is_fp8, {"x"}},
+    {"is_wide", is_wide, {"x"}},
     {"largest", largest, {"type"}},
     {"shape_of", shape_of, {"x"}},
     {"rank_of", rank_of, {"x"}},

@@ -25,12 +25,25 @@ static int stored_exponent(float value) {
   return (int)(bits << 1 >> FLT_MANT_DIG) - (FLT_MAX_EXP - 1);
 }
 
+// The power of two nearest to the magnitude, and the larger one at a tie.
+static uint32_t encode_exponent(const DTypeInfo *info, float value) {
+  if (!isfinite(value))
+    return info->nan_code;
+  int exponent = stored_exponent(value);
+  double tie = power_of_two(exponent) * 1.5;
+  // PyTorch rounds up from just above the least value.
+  bool goes_up = exponent == -info->bias ? fabsf(value) > power_of_two(exponent) : fabsf(value) >= tie;
+  return (uint32_t)(exponent + info->bias) + goes_up;
+}
+
 uint32_t dtype_encode(DType dtype, float value, bool saturate) {
   const DTypeInfo *info = &dtypes[dtype];
   if (dtype == DTYPE_BOOL)
     return value != 0;
   if (dtype == DTYPE_I32) // Towards zero, and no further than the type's ends.
     return isnan(value) ? 0 : (uint32_t)(int32_t)fmin(fmax(value, INT32_MIN), INT32_MAX);
+  if (info->kind == KIND_EXPONENT)
+    return encode_exponent(info, value);
   if (isnan(value))
     return info->nan_code;
   uint32_t code = info->largest_code + 1;
@@ -57,6 +70,8 @@ float dtype_decode(DType dtype, uint32_t code) {
     return (float)(code != 0);
   if (dtype == DTYPE_I32)
     return (float)(int32_t)code;
+  if (info->kind == KIND_EXPONENT)
+    return code == info->nan_code ? NAN : (float)power_of_two((int)code - info->bias);
   uint32_t magnitude = code & (sign_bit(info) - 1);
   float sign = code & sign_bit(info) ? -1.0F : 1.0F;
   if (code == info->nan_code || magnitude > info->largest_code + info->has_infinity)

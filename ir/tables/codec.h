@@ -5,7 +5,7 @@
 
 float dtype_largest(DType dtype);
 
-// Rounds to nearest even. Only FP8 types saturate.
+// Rounds to nearest even, but for i32 and e8m0. Only FP8 types saturate.
 uint32_t dtype_encode(DType dtype, float value, bool saturate);
 float dtype_decode(DType dtype, uint32_t code);
 float dtype_round(DType dtype, float value, bool saturate);

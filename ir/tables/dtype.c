@@ -28,7 +28,8 @@ bool dtype_is_fp8(DType dtype) { return dtypes[dtype].kind == KIND_FP8; }
 bool dtype_is_wide(DType dtype) { return dtypes[dtype].kind == KIND_WIDE; }
 
 bool dtype_holds(DType wide, DType narrow) {
-  return wide == narrow || (dtype_is_wide(wide) && dtypes[wide].bytes > dtypes[narrow].bytes);
+  bool has_range = dtypes[narrow].kind != KIND_EXPONENT || dtypes[wide].bias >= dtypes[narrow].bias;
+  return wide == narrow || (dtype_is_wide(wide) && dtypes[wide].bytes > dtypes[narrow].bytes && has_range);
 }
 
 bool dtypes_multiply_in_fp8(DType a, DType b) {

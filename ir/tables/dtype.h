@@ -11,10 +11,11 @@ typedef enum {
 } DType;
 
 typedef enum {
-  KIND_WIDE,  // A float of 16 bits or more. Arithmetic works on these.
-  KIND_FP8,   // Only casts, views and scaled GEMMs take these.
-  KIND_INDEX, // A whole number. Only casts, views and the choice of experts take these.
-  KIND_BOOL,  // The result of a comparison.
+  KIND_WIDE,     // A float of 16 bits or more. Arithmetic works on these.
+  KIND_FP8,      // Only casts, views and scaled GEMMs take these.
+  KIND_INDEX,    // A whole number. Only casts, views and the choice of experts take these.
+  KIND_EXPONENT, // A power of two, with no sign and no zero. Only casts, views and stored scales take these.
+  KIND_BOOL,     // The result of a comparison.
 } DTypeKind;
 
 typedef struct {

@@ -34,7 +34,7 @@ static bool is_active(const Sweep *sweep, const Value *value) {
 }
 
 static bool depends_on_active(const Sweep *sweep, const Node *node) {
-  if (node->op == OP_STOP_GRADIENT || node->dtype == DTYPE_BOOL || node->dtype == DTYPE_I32)
+  if (node->op == OP_STOP_GRADIENT || !(dtype_is_wide(node->dtype) || dtype_is_fp8(node->dtype)))
     return false;
   bool active = false;
   if (node->op == OP_CALL) {

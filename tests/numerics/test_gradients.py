@@ -56,6 +56,7 @@ CASES = {
 }
 # These round to FP8, so they have no derivative. reference/train checks them against torchao.
 FP8_RECIPES = described()["recipes"].keys() - {"none"}
+SERVED = {"_served_by_rows", "_served_by_blocks"}  # test_served_gradients.py has these.
 STEP = 1e-3
 
 
@@ -67,7 +68,7 @@ def models(expression, folder, signature=SIGNATURE, definitions=""):
 
 def test_every_gradient_has_a_case():
     library = "".join(path.read_text() for path in (ROOT / "frontend/library").glob("*.ir"))
-    assert set(re.findall(r"^gradient (\w+)", library, re.MULTILINE)) == CASES.keys() | FP8_RECIPES
+    assert set(re.findall(r"^gradient (\w+)", library, re.MULTILINE)) == CASES.keys() | FP8_RECIPES | SERVED
 
 
 @pytest.mark.parametrize("name", CASES)

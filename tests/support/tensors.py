@@ -10,7 +10,7 @@ STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "I32": "<i4", "I64": "<i8"
 NAMES = {"f32": "F32", "f16": "F16", "bf16": "BF16"} | {
     name: f"F8_{name.upper()}" for name in ("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz")
 }
-NAMES["i32"] = "I32"
+NAMES |= {"i32": "I32", "e8m0": "F8_E8M0"}
 
 
 def fp8_values(mantissa_bits, bias, nans, infinities=()):
@@ -27,6 +27,7 @@ FP8 = {
     "F8_E5M2": fp8_values(2, 15, [0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF], [0x7C, 0xFC]),
     "F8_E4M3FNUZ": fp8_values(3, 8, [0x80]),
     "F8_E5M2FNUZ": fp8_values(2, 16, [0x80]),
+    "F8_E8M0": np.append(2.0 ** np.arange(-127, 128), math.nan),
 }
 
 
