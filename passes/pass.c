@@ -16,6 +16,7 @@ EMBED(scaled_gemm_rules, "passes/rules/scaled-gemm.rules");
 EMBED(lower_rules, "passes/rules/lower.rules");
 EMBED(transpose_rules, "passes/rules/fuse-transpose.rules");
 EMBED(amax_rules, "passes/rules/two-stage-amax.rules");
+EMBED(reduction_rules, "passes/rules/split-reductions.rules");
 
 static const Module *parse_builtin(const Pipeline *pipeline, const Module *parent, const char *name, const char *text) {
   Context *context = pipeline->graph->context;
@@ -135,6 +136,8 @@ const Pass passes[] = {
    "write the plain and the transposed copy from one read"},
   {"two-stage-amax",     apply_rules,   OPTIONAL, amax_rules,        0,
    "split max(abs(x)) into row maxima and their maximum"},
+  {"split-reductions",   apply_rules,   OPTIONAL, reduction_rules,   0,
+   "reduce axes that lie on both sides of a kept one in two stages"},
   {"split-backward",     split_passes,  REQUIRED, NULL,              0,
    "with --train, choose what forward saves and what backward computes again"},
   {"place-copies",       place_copies,  REQUIRED, NULL,              0,

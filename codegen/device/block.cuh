@@ -201,6 +201,16 @@ struct Block : Team {
       data[row_at(row)].bits = packed<T, 1>(value).code(0);
   }
 
+  // For a value that is the same in each GROUP columns.
+  template <int GROUP, class T, class V>
+  DEVICE void store_per_group(int row, const V &values, T *data, Index pitch, Index offset = 0) const {
+    UNROLL
+    for (int chunk = 0; chunk < CHUNKS; chunk++)
+      if (has_row(row) && has_lane(chunk * CHUNK) && unsigned(column_at(chunk)) % GROUP == 0)
+        data[row_at(row) * pitch + (offset + column_at(chunk)) / GROUP].bits =
+            packed<T, LANES>(values).code(chunk * CHUNK);
+  }
+
   template <class T, class V> DEVICE void store_per_column(const V &values, T *data, Index offset = 0) const {
     if (y == 0 && row_block == 0)
       store_line(data, offset, offset % CHUNK == 0, columns, packed<T, LANES>(values));
@@ -246,6 +256,23 @@ struct Tiles : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, Ragged> {
 
   DEVICE bool advance() {
     return (this->top += Index(block_count() / this->column_blocks()) * this->HEIGHT) < this->rows;
+  }
+};
+
+// Rows or Tiles in which no block spans two batches of rows. The batches take turns in `row_block`, so the partial
+// results of a fold down columns lie as [part][batch][column].
+template <class Layout> struct InBatches : Layout {
+  unsigned batches;
+
+  DEVICE InBatches(Index count, Index rows_each, Index columns, Direction direction = FORWARDS)
+      : Layout(count * rows_each, columns, direction), batches(count ? count : 1) {
+    Index first = this->row_block % batches * rows_each;
+    this->top = first + Index(this->row_block / batches) * this->HEIGHT;
+    this->rows = count ? first + rows_each : 0;
+  }
+
+  DEVICE bool advance() {
+    return (this->top += Index(block_count() / this->column_blocks() / batches) * this->HEIGHT) < this->rows;
   }
 };
 

@@ -52,6 +52,42 @@ template <class Fold, class B, class V> DEVICE Vec<f32, 1> fold_row(B &block, co
   return {{as_bits(fold_threads<Fold, B::ACROSS>(block, fold_lanes<Fold>(block, values)))}};
 }
 
+// Each lane gets the fold over its GROUP neighbouring columns. Shuffles do that if the group's threads fill an aligned
+// part of a warp. Any other group needs Rows, and room to stage a number for each chunk.
+template <class Fold, int GROUP, class B, class V> DEVICE auto fold_groups(B &block, const V &values) {
+  constexpr int CHUNKS_EACH = GROUP / CHUNK;
+  float totals[B::CHUNKS];
+  UNROLL
+  for (int i = 0; i < B::LANES; i++)
+    totals[i / CHUNK] = Fold::combine(i % CHUNK ? totals[i / CHUNK] : Fold::identity(), lane(values, i));
+  if constexpr (WARP % CHUNKS_EACH == 0 && B::ACROSS % CHUNKS_EACH == 0) {
+    UNROLL
+    for (int chunk = 0; chunk < B::CHUNKS; chunk++)
+      totals[chunk] = fold_threads<Fold, CHUNKS_EACH>(block, totals[chunk]);
+  } else {
+    static_assert(B::STAGING_BYTES >= B::THREADS * B::CHUNKS * sizeof(float));
+    float *staged = (float *)block.staging() + block.y * B::ACROSS * B::CHUNKS;
+    block.sync();
+    UNROLL
+    for (int chunk = 0; chunk < B::CHUNKS; chunk++)
+      staged[chunk * B::ACROSS + block.x] = totals[chunk];
+    block.sync();
+    UNROLL
+    for (int chunk = 0; chunk < B::CHUNKS; chunk++) {
+      int first = block.has_lane(chunk * CHUNK) ? (chunk * B::ACROSS + block.x) / CHUNKS_EACH * CHUNKS_EACH : 0;
+      totals[chunk] = staged[first];
+      UNROLL
+      for (int i = 1; i < CHUNKS_EACH; i++)
+        totals[chunk] = Fold::combine(totals[chunk], staged[first + i]);
+    }
+  }
+  Vec<f32, B::LANES> result;
+  UNROLL
+  for (int i = 0; i < B::LANES; i++)
+    result.words[i] = as_bits(totals[i / CHUNK]);
+  return result;
+}
+
 // Where a block's share of a fold goes. `part` numbers the blocks that share element `index`.
 
 struct Partials {

@@ -3,6 +3,7 @@
 
 #include "blockwise.cuh"
 #include "lookahead.cuh"
+#include "maps.cuh"
 #include "probes.cuh"
 #include "shortcuts.cuh"
 #include "sort.cuh"

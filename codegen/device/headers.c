@@ -9,6 +9,7 @@ EMBED(gpu_cuh, "codegen/device/gpu.cuh");
 EMBED(host_cuh, "codegen/device/host.cuh");
 EMBED(values_cuh, "codegen/device/values.cuh");
 EMBED(block_cuh, "codegen/device/block.cuh");
+EMBED(maps_cuh, "codegen/device/maps.cuh");
 EMBED(folds_cuh, "codegen/device/folds.cuh");
 EMBED(transpose_cuh, "codegen/device/transpose.cuh");
 EMBED(blockwise_cuh, "codegen/device/blockwise.cuh");
@@ -47,6 +48,7 @@ const Header device_headers[] = {
     {"host.cuh", host_cuh},
     {"values.cuh", values_cuh},
     {"block.cuh", block_cuh},
+    {"maps.cuh", maps_cuh},
     {"folds.cuh", folds_cuh},
     {"transpose.cuh", transpose_cuh},
     {"support.cuh", support_cuh},

@@ -155,6 +155,23 @@ DEVICE void watch(const B &block, int row, const V &values, Reading *reading, In
     note_non_finite<INFINITIES>(reading, INFINITY, index_of(first_infinity));
 }
 
+// For a value whose elements are not the domain's own. `index_of(r, c)` is negative where a lane holds none.
+template <Span SPAN, bool INFINITIES = true, class B, class V, class IndexOf, class... Operands>
+DEVICE void watch_mapped(const B &block, int row, const V &values, Reading *reading, IndexOf index_of, Index first,
+                         const Operands &...operands) {
+  UNROLL
+  for (int i = 0; i < (SPAN & PER_COLUMN ? B::LANES : 1); i++) {
+    float value = lane(values, i);
+    bool inside = (!(SPAN & PER_ROW) || block.has_row(row)) && (!(SPAN & PER_COLUMN) || block.has_lane(i));
+    bool excused = value == value && (... || (fabsf(lane(operands, i)) == INFINITY));
+    if (!inside || excused || fabsf(value) < INFINITY)
+      continue;
+    Index index = index_of(block.row_at(row), block.column_at(i / CHUNK) + i % CHUNK);
+    if (index >= 0)
+      note_non_finite<INFINITIES>(reading, value, first + index);
+  }
+}
+
 // For the values that no kernel computes, such as inputs and the results of GEMMs.
 template <bool INFINITIES, int THREADS, class T>
 DEVICE void scan(const T *values, Reading *reading, Index count, Index columns, Index pitch) {

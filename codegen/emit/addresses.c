@@ -83,12 +83,3 @@ const char *address_pitch(const Emitter *emitter, const Node *holder, Dim width)
 const char *address_slot(const Emitter *emitter, const char *row) {
   return FORMAT(emitter->spec->body->route->op == OP_ROUTE ? "expert.slot(%s)" : "(expert.first + %s)", row);
 }
-
-const char *address_mapped_row(const Emitter *emitter, RowMap map, const char *row) {
-  if (map.gathered)
-    row = address_slot(emitter, row);
-  if (map.times)
-    row = FORMAT("(%s%s%s * %" PRId64 " + %" PRId64 ")", map.gathered ? "Index(" : "", row, map.gathered ? ")" : "",
-                 map.times, map.plus);
-  return map.over.factor ? FORMAT("%s / %s", row, emitter_factor(emitter, map.over)) : row;
-}

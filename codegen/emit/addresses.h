@@ -22,7 +22,5 @@ const char *address_offset_argument(const Emitter *emitter, Access access);
 // A size as buffers have room for it: an expert's rows lie among those of all experts.
 const char *address_room(const Emitter *emitter, Dim dim);
 const char *address_pitch(const Emitter *emitter, const Node *holder, Dim width);
-// The value's row that stands at the domain's row `row`.
-const char *address_mapped_row(const Emitter *emitter, RowMap map, const char *row);
 // The slot of the block's expert's row.
 const char *address_slot(const Emitter *emitter, const char *row);

@@ -6,8 +6,9 @@
 
 Emitter emitter_new(Arena *arena, const KernelSpec *spec) {
   Emitter emitter = {.arena = arena, .spec = spec, .identifiers = identifiers_new(arena, &spec->graph->open)};
-  Text *sections[] = {&emitter.guard, &emitter.prologue, &emitter.fetches, &emitter.loads,        &emitter.before,
-                      &emitter.loop,  &emitter.after,    &emitter.finale,  &emitter.after_barrier};
+  Text *sections[] = {&emitter.column_maps, &emitter.guard,        &emitter.prologue, &emitter.fetches,
+                      &emitter.loads,       &emitter.before,       &emitter.loop,     &emitter.after,
+                      &emitter.finale,      &emitter.after_barrier};
   for (int i = 0; i < COUNT_OF(sections); i++)
     *sections[i] = text_new(arena);
   return emitter;

@@ -55,6 +55,7 @@ typedef struct {
   KernelText result;
   // The kernel's sections, in order. An epilogue repeats those from `loads` to `after` for each patch; other kernels
   // have nothing in `prologue` or `finale`.
+  Text column_maps;
   Text guard;    // Ends with the early exit.
   Text prologue; // Scalars.
   Text fetches;  // Of the next tile's inputs, in a kernel that looks ahead.
@@ -65,7 +66,7 @@ typedef struct {
   Text finale; // The ends of those that last for the whole kernel.
   Text after_barrier;
   bool takes_gemm;   // Its first parameter is a TiledCall.
-  Table picked_rows; // From a row map's text to the variable that has its rows.
+  Table picked;      // From a map's text to its variable.
   int fetched_bytes; // For each element, so far.
   int counters;      // How many casts --stats counts so far.
   Position where;    // Of the term that is being printed.

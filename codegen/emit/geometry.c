@@ -3,7 +3,6 @@
 #include "passes/fusion/gemm_cost.h"
 
 enum {
-  CHUNK = 8,
   WARP = 32,
   BLOCK_THREADS = 256,
   LARGEST_BLOCK_THREADS = 512,
@@ -13,6 +12,8 @@ enum {
   MULTIPROCESSORS = 132,
   PERSISTENT_THREADS = MULTIPROCESSORS * 512,
   LIGHT_TERMS = 64,
+  MOST_PARTS = 512, // The partial results of a fold down columns that its second kernel takes in a few microseconds.
+  TURNS_IN_A_BATCH = 16,
   FOLD_BYTES = 2 * WARP * (int)sizeof(float), // As in device/block.cuh.
 };
 
@@ -28,9 +29,22 @@ static int power_of_two_from(int64_t least, int64_t most) {
 static int bytes_loaded_per_element(const Body *body) {
   int bytes = 0;
   EACH (term, body->terms)
-    if ((*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL)
-      bytes += dtypes[(*term)->node->dtype].bytes;
-  return bytes;
+    if ((*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL) {
+      const AxisMap *columns = (*term)->access.columns;
+      bytes += dtypes[(*term)->node->dtype].bytes * (columns && columns->window.size ? columns->window.size : CHUNK);
+    }
+  return bytes / CHUNK;
+}
+
+// Whether it needs so many loads for each element that those of one chunk keep memory busy.
+static bool joins_many_loads(const Body *body) {
+  return (body_count_terms(body, TERM_SHORT_FOLD, SPAN_FULL) || body_count_terms(body, TERM_CONCAT, SPAN_FULL)) &&
+         bytes_loaded_per_element(body) > 12;
+}
+
+static Dim rows_in_a_batch(const Body *body) {
+  Dim rows;
+  return dim_divide(body->domain.rows, body->batches, &rows) ? rows : body->domain.rows;
 }
 
 // Enough loads in flight to hide the latency of memory, and few enough to stay in registers.
@@ -71,7 +85,9 @@ static Geometry rows_geometry(const Body *body) {
     }
   }
   geometry.down = MAX(1, BLOCK_THREADS / geometry.across);
-  geometry.row_blocks = blocks_for(body->domain.rows, geometry.down);
+  if (body_count_terms(body, TERM_GROUP_FOLD, SPAN_FULL))
+    geometry.staging_bytes = geometry.across * geometry.down * geometry.chunks * (int)sizeof(float);
+  geometry.row_blocks = blocks_for(rows_in_a_batch(body), geometry.down);
   geometry.column_blocks = blocks_for(dim_fixed(1), 1);
   return geometry;
 }
@@ -86,12 +102,11 @@ static Geometry tiles_geometry(const Body *body) {
     geometry.across = power_of_two_from(divide_up(columns.factor, CHUNK), geometry.across);
   bool square = body_needs_square_tiles(body);
 
-  bool joins_many_rows = body_count_terms(body, TERM_SHORT_FOLD, SPAN_FULL) && bytes_loaded_per_element(body) > 12;
-  if ((preferred_chunks(body) == 1 || joins_many_rows) && !transposed_bytes && !square)
+  if ((preferred_chunks(body) == 1 || joins_many_loads(body)) && !transposed_bytes && !square)
     geometry.rows = body->guard && body->experts ? 8 : 1; // The fewer blocks, the sooner they have all left.
   geometry.down = square ? BLOCK_SIZE / geometry.rows : BLOCK_THREADS / geometry.across;
   geometry.staging_bytes = geometry.across * geometry.down * geometry.rows * CHUNK * transposed_bytes;
-  geometry.row_blocks = blocks_for(body->domain.rows, geometry.down * geometry.rows);
+  geometry.row_blocks = blocks_for(rows_in_a_batch(body), geometry.down * geometry.rows);
   geometry.column_blocks = blocks_for(columns, geometry.across * CHUNK);
   return geometry;
 }
@@ -125,13 +140,21 @@ static void limit_grid(const Body *body, Geometry *geometry) {
   geometry->persistent = true;
   if (body->layout == LAYOUT_FLAT)
     geometry->column_blocks.most = blocks;
+  else if (dim_is_fixed(body->batches))
+    geometry->row_blocks.most = divide_up(blocks, blocks_across * MAX(body->batches.factor, 1));
   else
-    geometry->row_blocks.most = divide_up(blocks, blocks_across);
+    geometry->row_blocks.divisor *= TURNS_IN_A_BATCH;
+}
+
+// Tiles of a tall, narrow matrix would each leave a partial result. Other collected writes need each tile finished.
+static bool should_fold_many_tiles(const Body *body, const Geometry *geometry) {
+  return !body->products.count && !body_widest_transpose(body) && !body_has_blocks(body) &&
+         !body_count_writes(body, WRITE_FOLDED, SPAN_ROW) && size_estimate(geometry->row_blocks) > MOST_PARTS;
 }
 
 bool term_is_fetched(const Term *term) {
   return term->kind == TERM_LOAD && term->span == SPAN_FULL && dtype_is_wide(term->node->dtype) &&
-         !term_picks_rows(term);
+         !term_picks_rows(term) && !term->access.columns;
 }
 
 // Square tiles of several inputs take all of a multiprocessor's registers.
@@ -153,7 +176,7 @@ static void consider_looking_ahead(const Body *body, Geometry *geometry) {
 }
 
 static bool is_misaligned(Access access) {
-  return access.span & SPAN_COLUMN && (access.width.factor | access.offset) % CHUNK;
+  return access.span & SPAN_COLUMN && !access.columns && (access.width.factor | access.offset) % CHUNK;
 }
 
 static bool is_ragged(const Body *body) {
@@ -190,7 +213,8 @@ Geometry geometry_choose(const Body *body) {
   bool folds_columns = body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN);
   if (body->experts)
     cover_experts(body, &geometry);
-  else if ((body->guard && !body->products.count) || (folds_columns && body->layout == LAYOUT_ROWS))
+  else if ((body->guard && !body->products.count) ||
+           (folds_columns && (body->layout == LAYOUT_ROWS || should_fold_many_tiles(body, &geometry))))
     limit_grid(body, &geometry);
   if (folds_columns || body_needs_square_tiles(body))
     geometry.staging_bytes = MAX(geometry.staging_bytes, geometry.across * geometry.down * CHUNK * (int)sizeof(float));
@@ -208,6 +232,14 @@ Geometry geometry_with_narrow_tiles(const Body *body) {
   Gemm gemm = gemm_describe(body->products.items[0]->node);
   set_tiling(&geometry, &gemm, tiling_narrow(&gemm, body_is_bare_gemm(body)));
   return geometry;
+}
+
+Size geometry_times_batches(const Body *body, int64_t count) { return size_times(blocks_for(body->batches, 1), count); }
+
+// A kernel with batches has a fixed width.
+Size geometry_blocks_across(const Body *body, const Geometry *geometry) {
+  return body->batches.factor ? geometry_times_batches(body, (int64_t)size_estimate(geometry->column_blocks))
+                              : geometry->column_blocks;
 }
 
 int geometry_threads(const Geometry *geometry) {

@@ -17,9 +17,9 @@ typedef struct {
   bool backwards;  // Blocks start from the end, where the kernel before has left data in L2.
   // With more than 0, a few blocks take all of the tiles, and fetch each one's inputs ahead: see device/lookahead.cuh.
   int most_blocks;
-  int shared_bytes; // What the launch gives each block on Hopper.
-  Size row_blocks, column_blocks;
-  Cover cover; // For a kernel that works on each expert. The grid above is then that of all.
+  int shared_bytes;               // What the launch gives each block on Hopper.
+  Size row_blocks, column_blocks; // With batches, those of each.
+  Cover cover;                    // For a kernel that works on each expert. The grid above is then that of all.
   // For a generated GEMM. The fields above then describe the patch that one warp of its epilogue takes.
   Tiling tiling;
   int stages;
@@ -30,4 +30,8 @@ Geometry geometry_choose(const Body *body);
 Geometry geometry_with_narrow_tiles(const Body *body);
 // Whether a kernel that looks ahead does so for this term.
 bool term_is_fetched(const Term *term);
+// How many blocks the grid has for each of `row_blocks`.
+Size geometry_blocks_across(const Body *body, const Geometry *geometry);
+// So many for each batch, if there are batches.
+Size geometry_times_batches(const Body *body, int64_t count);
 int geometry_threads(const Geometry *geometry);

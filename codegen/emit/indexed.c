@@ -1,8 +1,7 @@
 #include "codegen/emit/indexed.h"
 
-#include <inttypes.h>
-
 #include "codegen/emit/addresses.h"
+#include "codegen/emit/maps.h"
 
 typedef struct {
   const char *along[MAX_RANK]; // NULL for 0.
@@ -130,19 +129,6 @@ static const char *row_move_statements(Emitter *emitter, const Term *term) {
                 element(emitter, (Stored){term->sources[1], .viewer = node}, &node->operands[1]->shape, &at, 2));
 }
 
-static const char *flat_index(const Emitter *emitter, Access access) {
-  Text index = text_new(emitter->arena);
-  const char *row = address_mapped_row(emitter, access.rows, "r");
-  if (access.span == SPAN_FULL)
-    text_print(&index, access_maps_rows(access) ? "Index(%s) * %s" : "%s * %s", row,
-               emitter_factor(emitter, access.width));
-  else if (access.span == SPAN_ROW)
-    text_print(&index, "%s", row);
-  if (access.span & SPAN_COLUMN)
-    text_join(&index, " + ", access.offset ? FORMAT("c + %" PRId64, access.offset) : "c");
-  return index.length ? index.data : "0";
-}
-
 const char *emit_indexed(Emitter *emitter, const Term *term) {
   const char *statements;
   if (term->kind == TERM_INDEXED_LOAD) {
@@ -156,7 +142,9 @@ const char *emit_indexed(Emitter *emitter, const Term *term) {
   } else {
     statements = node_class(term->node) == CLASS_FOLD ? fold_statements(emitter, term) : view_statements(emitter, term);
   }
+  if (access_has(term->access, MAP_CLIPS))
+    statements = FORMAT("  if (i < 0)\n    return %s{};\n%s", emit_type_name(term->node->dtype), statements);
   bool by_row = term->span & SPAN_ROW, by_column = term->span & SPAN_COLUMN;
   return FORMAT("block.gather<%s, %s>(%s, [&](Index r, Index c) {\n  Index i = %s;\n%s})", by_row ? "true" : "false",
-                by_column ? "true" : "false", by_row ? "row" : "0", flat_index(emitter, term->access), statements);
+                by_column ? "true" : "false", by_row ? "row" : "0", emit_flat_index(emitter, term->access), statements);
 }

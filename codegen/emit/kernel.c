@@ -55,6 +55,9 @@ static const char *block_arguments(const Emitter *emitter) {
   if (body->products.count) // Each tile brings its own expert's rows.
     return body->domain.rows.routing ? FORMAT("gemm, 0, %s, %s", columns, emit_strips(emitter))
                                      : FORMAT("gemm, %s, %s", rows, columns);
+  Dim rows_each;
+  if (dim_divide(body->domain.rows, body->batches, &rows_each))
+    rows = FORMAT("%s, %s", emitter_dim(emitter, body->batches), emitter_dim(emitter, rows_each));
   const char *place = body->experts ? ", seat" : emitter->spec->geometry.backwards ? ", BACKWARDS" : "";
   return body->layout == LAYOUT_FLAT
              ? FORMAT("%s%s", emitter_dim(emitter, domain_elements(body->domain, SPAN_FULL)), place)
@@ -62,7 +65,8 @@ static const char *block_arguments(const Emitter *emitter) {
 }
 
 static const char *block_declaration(const Emitter *emitter) {
-  return FORMAT("%s block(%s);\n", block_type(emitter), block_arguments(emitter));
+  return FORMAT(emitter->spec->body->batches.factor ? "InBatches<%s> block(%s);\n%s" : "%s block(%s);\n%s",
+                block_type(emitter), block_arguments(emitter), emitter->column_maps.data);
 }
 
 // The registers of several counters or transposes would otherwise leave room for only one block on a multiprocessor.

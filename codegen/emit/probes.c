@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "codegen/emit/addresses.h"
+#include "codegen/emit/maps.h"
 
 static const char *const spans[] = {"SCALAR", "PER_ROW", "PER_COLUMN", "FULL"};
 
@@ -26,8 +26,8 @@ static bool is_counted(const KernelSpec *spec, const Term *term) {
 static bool is_watched(const KernelSpec *spec, const Term *term) {
   // A bare GEMM may run without its kernel, so a later launch scans its result.
   bool computes = (term->kind == TERM_PRODUCT && !body_can_be_left_to_library(spec->body)) ||
-                  term->kind == TERM_COMPUTE || term->kind == TERM_ROW_FOLD || term->kind == TERM_SHORT_FOLD ||
-                  term->kind == TERM_INDEXED_OP;
+                  term->kind == TERM_COMPUTE || term->kind == TERM_ROW_FOLD || term->kind == TERM_GROUP_FOLD ||
+                  term->kind == TERM_SHORT_FOLD || term->kind == TERM_INDEXED_OP;
   return spec->instruments.check_finite && computes && node_can_make_non_finite(term->node);
 }
 
@@ -80,18 +80,19 @@ static void emit_counter(Emitter *emitter, const Term *term) {
              emitter_dim(emitter, domain_elements(emitter->spec->body->domain, term->span)));
 }
 
-// The width and the offset that give an element's index. Experts' values count as following one another.
+static bool is_mapped(const Term *term) { return access_is_mapped(term->access) && term->span != SPAN_SCALAR; }
+
+// What gives an element's index: a width or a function, and an offset. Experts' values count as following one another.
 static const char *index_arguments(const Emitter *emitter, const Term *term) {
   Access access = term->access;
   Dim elements = node_elements(term->node);
-  const char *width = emitter_dim(emitter, access.width), *offset = FORMAT("%" PRId64, access.offset);
+  const char *offset = FORMAT("%" PRId64, is_mapped(term) ? 0 : access.offset);
   if (term->node->experts)
     offset = FORMAT("%s + expert.%s * %s", offset, elements.routing ? "first" : "index",
                     emitter_dim(emitter, (Dim){elements.factor, .powers = elements.powers}));
-  if (!access_maps_rows(access) || !(term->span & SPAN_ROW))
-    return FORMAT("%s, %s", width, offset);
-  return FORMAT("0, block.has_row(row) ? Index(%s) * %s + %s : 0",
-                address_mapped_row(emitter, access.rows, "block.row_at(row)"), width, offset);
+  if (!is_mapped(term))
+    return FORMAT("%s, %s", emitter_dim(emitter, access.width), offset);
+  return FORMAT("[&](Index r, Index c) -> Index { return %s; }, %s", emit_flat_index(emitter, access), offset);
 }
 
 // A tile's scale is the same for all of its rows, but not for all tiles.
@@ -100,11 +101,13 @@ static void emit_watch(Emitter *emitter, const Term *term) {
   for (int i = 0; i < COUNT_OF(term->operands); i++)
     if (may_excuse(emitter->spec, term, i))
       text_print(&excuses, ", %s", emitter->values[term->operands[i]->index]);
-  Span span = term->node->blockwise ? term->access.span : term->span;
-  text_print(emitter_section(emitter, term->span), "watch<%s%s>(block, %s, %s, %s, %s%s);\n", spans[span],
+  Span place = is_mapped(term) ? term->access.span : term->span,
+       span = term->node->blockwise ? term->access.span : place;
+  text_print(emitter_section(emitter, place), "watch%s<%s%s>(block, %s, %s, %s, %s%s);\n",
+             is_mapped(term) ? "_mapped" : "", spans[span],
              term->kind != TERM_COMPUTE && emitter->spec->meant_infinities[term->node->id] ? ", ONLY_NAN" : "",
-             term->span & SPAN_ROW ? "row" : "0", emitter->values[term->index],
-             reading_for(emitter, term->node, FP8C_VALUE), index_arguments(emitter, term), excuses.data);
+             place & SPAN_ROW ? "row" : "0", emitter->values[term->index], reading_for(emitter, term->node, FP8C_VALUE),
+             index_arguments(emitter, term), excuses.data);
 }
 
 void emit_probes(Emitter *emitter, const Term *term) {

@@ -6,6 +6,7 @@
 #include "codegen/emit/addresses.h"
 #include "codegen/emit/blockwise.h"
 #include "codegen/emit/indexed.h"
+#include "codegen/emit/maps.h"
 #include "codegen/emit/probes.h"
 #include "codegen/emit/shortcuts.h"
 #include "codegen/emit/writes.h"
@@ -16,18 +17,17 @@ enum { LONGEST_INLINED_EXPRESSION = 60 };
 static const char *picked_rows(Emitter *emitter, const Term *term) {
   if (!term_picks_rows(term))
     return "";
-  const char *row = address_mapped_row(emitter, term->access.rows, "r");
+  const char *row = emit_mapped_row(emitter, term->access, "r");
   if (term->sources[1])
     row = FORMAT("row_of_slot(%s, %s)", emitter_parameter(emitter, term->sources[1], BUFFER_VALUE, false), row);
-  const char *name = table_find(&emitter->picked_rows, row);
-  if (!name) {
-    table_put(&emitter->picked_rows, emitter->arena, row, name = emitter_claim(emitter, term->sources[0], "_picked"));
-    text_print(&emitter->loads, "auto %s = block.rows_picked_by([&](Index r) { return %s; });\n", name, row);
-  }
-  return FORMAT("%s, ", name);
+  return FORMAT("%s, ", emit_picked_rows(emitter, term->sources[0], row));
 }
 
 static const char *emit_full_load(Emitter *emitter, const Term *term, Stored stored) {
+  if (term->access.columns)
+    return FORMAT("load_picked(block, %s, %s%s, %s)", emit_picked_columns(emitter, stored.holder, term->access),
+                  picked_rows(emitter, term), address_of(emitter, stored),
+                  address_pitch(emitter, stored.holder, term->access.width));
   const char *arguments = address_of_matrix(emitter, stored, term->access);
   if (!emitter->spec->geometry.most_blocks || !term_is_fetched(term))
     return FORMAT("block.load(%s%s)", picked_rows(emitter, term), arguments);
@@ -43,6 +43,10 @@ static const char *emit_load(Emitter *emitter, const Term *term) {
   const char *pointer = address_of(emitter, stored);
   if (term->span == SPAN_SCALAR)
     return emitter_define(emitter, SPAN_SCALAR, holder, "", FORMAT("block.load_scalar(%s)", pointer));
+  if (term->span == SPAN_COLUMN && term->access.columns)
+    return emitter_define(
+        emitter, SPAN_COLUMN, holder, "",
+        FORMAT("load_picked_per_column(block, %s, %s)", emit_picked_columns(emitter, holder, term->access), pointer));
   if (term->span == SPAN_COLUMN)
     return emitter_define(emitter, SPAN_COLUMN, holder, "",
                           FORMAT("block.load_per_column(%s)", address_of_line(emitter, stored, term->access)));
@@ -103,8 +107,11 @@ static const char *computed_expression(const Emitter *emitter, const Term *term)
   Text arguments = text_new(emitter->arena);
   for (int i = 0; i < COUNT_OF(term->operands) && term->operands[i]; i++)
     text_join(&arguments, ", ", emitter->values[term->operands[i]->index]);
-  if (term->kind == TERM_ROW_FOLD) {
-    const char *fold = FORMAT("fold_row<%s>(block, %s)", emit_fold_name(node), arguments.data);
+  if (term->kind == TERM_ROW_FOLD || term->kind == TERM_GROUP_FOLD) {
+    const char *fold = term->kind == TERM_ROW_FOLD
+                           ? FORMAT("fold_row<%s>(block, %s)", emit_fold_name(node), arguments.data)
+                           : FORMAT("fold_groups<%s, %d>(block, %s)", emit_fold_name(node), access_group(term->access),
+                                    arguments.data);
     return node->op == OP_SUM && node->dtype != DTYPE_F32 ? rounded(emitter, node, fold) : fold;
   }
   if (term->kind == TERM_SHORT_FOLD) // A sum starts from zero, so it is never -0.
@@ -129,13 +136,15 @@ static const char *emit_term(Emitter *emitter, const Term *term) {
     return emitter_define(emitter, term->span, term->node, "", emit_indexed(emitter, term));
   if (term->kind == TERM_BLOCK_AMAX)
     return emitter_define(emitter, term->span, term->node, "", emit_block_amax(emitter, term));
+  if (term->kind == TERM_CONCAT)
+    return emitter_define(emitter, term->span, term->node, "", emit_concat(emitter, term));
   if (node_is_literal(term->node))
     return literal_text(emitter, term->node);
   const char *shortcut = emit_shortcut(emitter, term),
              *expression = shortcut ? shortcut : computed_expression(emitter, term);
   bool named = term->kind != TERM_COMBINE && emitter_user_name(emitter, term->node);
   bool inlined = !named && emitter->uses[term->index] == 1 && term->kind != TERM_ROW_FOLD &&
-                 strlen(expression) < LONGEST_INLINED_EXPRESSION;
+                 term->kind != TERM_GROUP_FOLD && strlen(expression) < LONGEST_INLINED_EXPRESSION;
   return inlined
              ? expression
              : emitter_define(emitter, term->span, term->node, term->kind == TERM_COMBINE ? "_part" : "", expression);

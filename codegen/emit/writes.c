@@ -17,6 +17,9 @@ static void emit_plain_write(Emitter *emitter, const Write *write, const char *v
     text_print(out, "block.store_per_column(%s, %s);\n", value, address_of_line(emitter, stored, write->access));
   else if (write->access.span == SPAN_ROW)
     text_print(out, "block.store_per_row(row, %s, %s);\n", value, pointer);
+  else if (write->access.columns)
+    text_print(out, "block.store_per_group<%d>(row, %s, %s);\n", access_group(write->access), value,
+               address_of_matrix(emitter, stored, write->access));
   else if (emitter->spec->pad_columns[write->node->id] && width.routing)
     text_print(out, "block.store_padded(row, %s, %s, %s, expert.padded_rows());\n", value, pointer,
                address_pitch(emitter, write->node, width));
@@ -32,7 +35,7 @@ static const char *fold_sink(Emitter *emitter, const Write *write) {
     return FORMAT("Partials{%s, %s}",
                   node->experts ? emit_partials_address(emitter, write, true)
                                 : emitter_parameter(emitter, node, BUFFER_PARTIALS, true),
-                  emitter_dim(emitter, node_elements(node)));
+                  emitter_dim(emitter, write_regroups_columns(write) ? write->access.width : node_elements(node)));
   const char *running = address_of(emitter, stored_by(write, BUFFER_RUNNING));
   if (!emitter->spec->needs_value[node->id])
     return FORMAT("RunningMax{%s}", running);

@@ -46,7 +46,8 @@ static void start_accumulators(Planner *planner) {
   PlannedLaunch fill = {.kind = LAUNCH_CLEAR_ACCUMULATORS, .name = "accumulators", .description = "with zeros"};
   EACH (step, planner->schedule->steps)
     EACH (write, (*step)->body.writes) {
-      bool runs = write->kind == WRITE_FOLDED && write->node->amax && entry_of(planner, *step) == planner->entry;
+      bool runs = write->kind == WRITE_FOLDED && write->node->amax && !write_regroups_columns(write) &&
+                  entry_of(planner, *step) == planner->entry;
       planner->running[write->node->id] = runs;
       if (runs && !body_writes_before(&(*step)->body, write))
         traffic_add(

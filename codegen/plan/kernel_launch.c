@@ -71,6 +71,8 @@ static const char *describe_work(const Planner *planner, const Body *body) {
   const char *work = body_is_route(body) ? "sorts"
                                          : arena_format(arena, "%s %s", layouts[body->layout],
                                                         shape_text(arena, &domain, &planner->plan->graph->open));
+  if (body->batches.factor)
+    return arena_format(arena, "%s in %s batches", work, dim_text(arena, body->batches, &planner->plan->graph->open));
   return body->experts ? arena_format(arena, "%s for %d experts", work, body->experts) : work;
 }
 
@@ -79,7 +81,7 @@ static PlannedLaunch describe_launch(const Planner *planner, PlannedLaunch launc
                                      const Geometry *geometry) {
   Arena *arena = planner->arena;
   launch.name = written_names(planner, body, ", ", SIZE_MAX);
-  launch.blocks = (Product){geometry->row_blocks, geometry->column_blocks};
+  launch.blocks = (Product){geometry->row_blocks, geometry_blocks_across(body, geometry)};
   launch.most_blocks = geometry->most_blocks;
   if (body_is_route(body))
     launch.sorted_rows = size_of_dim(body->domain.rows);
@@ -93,7 +95,7 @@ static PlannedLaunch describe_launch(const Planner *planner, PlannedLaunch launc
     if (!leaves_partials(planner, write))
       traffic_add(arena, &launch.writes, write_bytes(body, write));
     else if (!body_writes_before(body, write))
-      PUSH(arena, launch.writes, partial_bytes(geometry, write));
+      PUSH(arena, launch.writes, partial_bytes(body, geometry, write));
   return launch;
 }
 

@@ -4,26 +4,40 @@
 
 #include "codegen/emit/experts.h"
 
-enum { PARTIALS_ACROSS = 32 };
-
-static Product partial_count(const Geometry *geometry, const Write *write) {
-  Size one = size_of_dim(dim_fixed(1));
-  return (Product){write->access.span & SPAN_ROW ? one : geometry->row_blocks,
-                   write->access.span & SPAN_COLUMN ? one : geometry->column_blocks};
+// How many results a block of the second kernel takes. With few results, a sector of memory each makes more blocks.
+static int results_per_block(const Write *write) {
+  enum { FEW_RESULTS = 512, SECTOR = 8, CACHE_LINE = 32 };
+  if (write->access.span != SPAN_COLUMN)
+    return write->access.span == SPAN_ROW ? PARTIALS_THREADS : 1;
+  return dim_estimate(node_elements(write->node)) <= FEW_RESULTS ? SECTOR : CACHE_LINE;
 }
 
-// One of the two counts is 1 unless the result is a scalar, so parts times results is still a Product.
-static Product partial_elements(const Geometry *geometry, const Write *write) {
+// For each result.
+static Product partial_count(const Body *body, const Geometry *geometry, const Write *write) {
+  Size one = size_of_dim(dim_fixed(1));
+  if (write->access.span != SPAN_COLUMN)
+    return write->access.span == SPAN_ROW ? (Product){one, geometry->column_blocks}
+                                          : (Product){geometry->row_blocks, geometry_blocks_across(body, geometry)};
+  Dim side_by_side;
+  bool spans_batches = dim_divide(write->access.width, node_elements(write->node), &side_by_side);
+  return (Product){geometry->row_blocks, spans_batches ? geometry_times_batches(body, side_by_side.factor) : one};
+}
+
+// Parts times results.
+static Product partial_elements(const Body *body, const Geometry *geometry, const Write *write) {
   if (write->node->experts)
     return cover_partials(&geometry->cover, write);
-  Product parts = partial_count(geometry, write);
-  Size results = size_of_dim(node_elements(write->node));
-  return (Product){write->access.span == SPAN_ROW ? results : parts.a,
-                   write->access.span == SPAN_COLUMN ? results : parts.b};
+  Product parts = partial_count(body, geometry, write);
+  Dim width = write->access.width;
+  if (write->access.span == SPAN_COLUMN)
+    parts.b = body->batches.factor ? geometry_times_batches(body, width.factor) : size_of_dim(width);
+  else if (write->access.span == SPAN_ROW)
+    parts.a = size_of_dim(node_elements(write->node));
+  return parts;
 }
 
-Product partial_bytes(const Geometry *geometry, const Write *write) {
-  Product bytes = partial_elements(geometry, write);
+Product partial_bytes(const Body *body, const Geometry *geometry, const Write *write) {
+  Product bytes = partial_elements(body, geometry, write);
   Size *scaled = bytes.a.most ? &bytes.b : &bytes.a;
   *scaled = size_times(*scaled, sizeof(float));
   scaled->divisor = MAX(scaled->divisor, 1);
@@ -43,7 +57,7 @@ static int partials_kernel(Planner *planner, const Node *node, const char *work)
   return *index;
 }
 
-static void fold_for_all(Planner *planner, const Geometry *geometry, const Write *write, int across,
+static void fold_for_all(Planner *planner, const KernelSpec *first, const Write *write, int across,
                          PlannedLaunch *launch) {
   Arena *arena = planner->arena;
   const Node *node = write->node;
@@ -56,7 +70,7 @@ static void fold_for_all(Planner *planner, const Geometry *geometry, const Write
   launch->blocks.a = blocks_for(node_elements(node), across);
   PUSH(arena, launch->buffers, planner_buffer(planner, node, BUFFER_PARTIALS));
   PUSH(arena, launch->buffers, planner_buffer(planner, node, BUFFER_VALUE));
-  Product parts = partial_count(geometry, write);
+  Product parts = partial_count(first->body, &first->geometry, write);
   Size sizes[] = {size_of_dim(node_elements(node)), parts.a, parts.b};
   for (int i = 0; i < COUNT_OF(sizes); i++)
     PUSH(arena, launch->sizes, sizes[i]);
@@ -74,9 +88,7 @@ static void fold_for_each_expert(Planner *planner, const KernelSpec *first, cons
 
 void planner_add_partials_launch(Planner *planner, const KernelSpec *first, const Write *write) {
   const Node *node = write->node;
-  int across = write->access.span == SPAN_SCALAR ? 1
-               : write->access.span == SPAN_ROW  ? PARTIALS_THREADS
-                                                 : PARTIALS_ACROSS;
+  int across = results_per_block(write);
   PlannedLaunch launch = {.kind = LAUNCH_KERNEL,
                           .name = planner->names[node->id],
                           .description = "folds the partials",
@@ -84,12 +96,12 @@ void planner_add_partials_launch(Planner *planner, const KernelSpec *first, cons
   if (node->experts)
     fold_for_each_expert(planner, first, write, across, &launch);
   else
-    fold_for_all(planner, &first->geometry, write, across, &launch);
+    fold_for_all(planner, first, write, across, &launch);
   int partials = planner_buffer(planner, node, BUFFER_PARTIALS);
-  Product elements = partial_elements(&first->geometry, write);
+  Product elements = partial_elements(first->body, &first->geometry, write);
   planner->plan->buffers.items[partials].layout.rows = elements.a;
   planner->plan->buffers.items[partials].layout.pitch = elements.b;
-  PUSH(planner->arena, launch.reads, partial_bytes(&first->geometry, write));
+  PUSH(planner->arena, launch.reads, partial_bytes(first->body, &first->geometry, write));
   traffic_add(planner->arena, &launch.writes, node_bytes(node));
   planner_add_launch(planner, launch);
 }

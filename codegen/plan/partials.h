@@ -4,5 +4,5 @@
 #include "codegen/plan/planner.h"
 
 // What the first kernel writes.
-Product partial_bytes(const Geometry *geometry, const Write *write);
+Product partial_bytes(const Body *body, const Geometry *geometry, const Write *write);
 void planner_add_partials_launch(Planner *planner, const KernelSpec *first, const Write *write);

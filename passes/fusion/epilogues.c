@@ -2,6 +2,7 @@
 
 #include "passes/fusion/gemm_fusion.h"
 #include "passes/gemm/tiling.h"
+#include "passes/kernel/build.h"
 
 static Domain domain_of(const Gemm *gemm) { return (Domain){gemm->rows, gemm->columns}; }
 
@@ -44,10 +45,10 @@ static void consider_values(const Fuser *fuser, GemmFusion fusion, GemmFusion *b
     const Term *term = *item;
     const Step *source = term->kind == TERM_LOAD ? fuser->schedule->producer[term->node->id] : NULL;
     from_gemm[term->index] = source && (source == fusion.gemm || source == fusion.partner);
-    for (int i = 0; term->kind == TERM_COMPUTE && i < COUNT_OF(term->operands) && term->operands[i]; i++)
+    for (int i = 0; term_computes(term) && i < COUNT_OF(term->operands) && term->operands[i]; i++)
       from_gemm[term->index] |= from_gemm[term->operands[i]->index];
     fusion.value = term->node;
-    if (from_gemm[term->index] && term->kind == TERM_COMPUTE && term->span == SPAN_FULL)
+    if (from_gemm[term->index] && term_computes(term) && term->span == SPAN_FULL)
       consider(fuser, fusion, best);
   }
   arena_release(&scratch);

@@ -12,7 +12,7 @@
 // For one element, roughly.
 static double instructions_of(const Term *term) {
   const Node *node = term->node;
-  if (!(term->span & SPAN_ROW) || term->kind == TERM_COMBINE)
+  if (!(term->span & SPAN_ROW) || term->kind == TERM_COMBINE || (term->kind == TERM_CONCAT && !term->operands[1]))
     return 0;
   if (term->kind == TERM_INDEXED_OP || term->kind == TERM_INDEXED_LOAD)
     return 40;

@@ -2,6 +2,7 @@
 
 #include "passes/fusion/gemm_cost.h"
 #include "passes/fusion/limits.h"
+#include "passes/kernel/build.h"
 
 enum { MOST_READERS = 32 };
 

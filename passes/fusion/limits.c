@@ -21,6 +21,13 @@ static bool pairs_amax_with_cast(const Body *body) {
   return records_amax && body_casts_to_fp8(body);
 }
 
+// The rows that a short fold joins count as one, and a value for each group of columns as none.
+static bool is_full_load(const Body *body, const Term *term) {
+  const AxisMap *rows = term->access.rows, *columns = term->access.columns;
+  return term->kind == TERM_LOAD && term->span == SPAN_FULL && !term_rereads(body, term) &&
+         !(rows && rows->kind == MAP_SHIFTS && rows->start.factor) && !(columns && columns->window.size == 1);
+}
+
 const char *limits_obstacle(const Body *body, Fusions fusions) {
   if (body->refusal)
     return body->refusal;
@@ -33,9 +40,8 @@ const char *limits_obstacle(const Body *body, Fusions fusions) {
   if (!(fusions & FUSE_TRANSPOSE) && transposes)
     return "fuse-transpose is off";
   int full_loads = 0;
-  EACH (term, body->terms) // The rows that a short fold joins count as one.
-    full_loads += (*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL && !(*term)->access.rows.plus &&
-                  !body_is_single_block(body);
+  EACH (term, body->terms)
+    full_loads += is_full_load(body, *term) && !body_is_single_block(body);
   if (body->terms.count > MOST_TERMS || full_loads > MOST_FULL_LOADS || transposes > MOST_TRANSPOSES ||
       body->reads.count + body->writes.count > MOST_BUFFERS)
     return "together they are too much work for one kernel";

@@ -1,18 +1,22 @@
 #include "passes/fusion/materialise.h"
 
 #include "passes/fusion/hoist.h"
+#include "passes/fusion/updates.h"
+#include "passes/kernel/build.h"
 
-// A memory-bound kernel has time for some tens of instructions an element, and registers for a few inputs.
-enum { LARGEST_TREE = 96, MOST_LARGE_INPUTS = 6 };
-// An op joins at most three trees, and a launch has room for 256 arguments.
-enum { MOST_INPUTS = 48 };
+// A narrower piece would use only a sector or so of each row at a time. Each chunk then picks its own side of a concat.
+enum { NARROWEST_PIECE = 32 };
 
 typedef struct {
   Schedule *schedule;
   Arena *arena;
   NodeList live;
-  int *visited_in, *walks; // By node id, the last walk that saw it; and how many there have been.
+  TreeWalker walker;
+  // The rest is indexed by node id.
+  const int *uses;
+  bool *is_added_to;
   Phase *phases;
+  const NodeList *updated_with;
   int64_t *piece_width; // The widest piece that straddles no concat in the tree.
 } Materialiser;
 
@@ -26,61 +30,19 @@ static bool is_always_stored(const Schedule *schedule, Node *node) {
          production_of(&schedule->boundaries.storage, node).kind == WRITE_TRANSPOSED;
 }
 
-typedef struct {
-  const Node *inlined[LARGEST_TREE + MAX_OPERANDS], *loaded[LARGEST_TREE * MAX_OPERANDS];
-  int inlined_count, loaded_count;
-} Tree;
+static bool is_sum(const Node *node) { return node->op == OP_ADD || node->op == OP_SUB; }
 
-// Stops early at LARGEST_TREE.
-static void walk_tree(const Materialiser *materialiser, const Node *root, Tree *tree) {
-  int walk = ++*materialiser->walks;
-  tree->inlined[0] = root;
-  tree->inlined_count = 1;
-  tree->loaded_count = 0;
-  for (int next = 0; next < tree->inlined_count && tree->inlined_count < LARGEST_TREE; next++)
-    for (int i = 0; i < tree->inlined[next]->operand_count; i++) {
-      const Node *operand = tree->inlined[next]->operands[i];
-      if (materialiser->visited_in[operand->id] == walk || node_is_literal(operand))
-        continue;
-      materialiser->visited_in[operand->id] = walk;
-      if (materialiser->schedule->boundaries.materialised[operand->id])
-        tree->loaded[tree->loaded_count++] = operand;
-      else
-        tree->inlined[tree->inlined_count++] = operand;
-    }
-}
-
-static bool tree_is_too_large(const Materialiser *materialiser, const Node *root) {
+// A residual stream, or its gradient: a sum with a GEMM's result that is both used and added to. Each layer stores its
+// own. Otherwise a kernel would add up all earlier layers', until its tree was cut at some arbitrary place.
+static bool is_stream(const Materialiser *materialiser, const Node *node) {
+  if (!is_sum(node) || !materialiser->is_added_to[node->id] || materialiser->uses[node->id] < 2)
+    return false;
   Tree tree;
-  walk_tree(materialiser, root, &tree);
-  int large_inputs = 0;
+  tree_walk(&materialiser->walker, node, &tree);
+  bool has_product = false;
   for (int i = 0; i < tree.loaded_count; i++)
-    large_inputs += dim_equal(node_elements(tree.loaded[i]), node_elements(root));
-  return tree.inlined_count >= LARGEST_TREE || tree.loaded_count >= MOST_INPUTS || large_inputs >= MOST_LARGE_INPUTS;
-}
-
-// Whether the kernel that writes this state can also compute it. It must read no other state, and of its own only the
-// element that it writes; a shift within one block is safe too, behind a barrier.
-static bool can_update_in_place(const Materialiser *materialiser, const Port *output) {
-  Tree tree;
-  walk_tree(materialiser, output->node, &tree);
-  bool reads_own = false, shifts = false, vectors_only = node_elements(output->node).factor <= LARGEST_SINGLE_BLOCK;
-  for (int i = 0; i < tree.loaded_count; i++) {
-    const Node *source = schedule_holder(materialiser->schedule, tree.loaded[i]);
-    if (source != output->overwrites && node_has_role(materialiser->schedule->graph, source, ROLE_STATE))
-      return false;
-    reads_own |= source == output->overwrites;
-  }
-  for (int i = 0; reads_own && i < tree.inlined_count; i++) {
-    const Node *node = tree.inlined[i];
-    bool moves = node_class(node) == CLASS_FOLD || node_class(node) == CLASS_BLOCKWISE ||
-                 node_class(node) == CLASS_EXPERTS || (node_class(node) == CLASS_VIEW && !node_is_reshape(node));
-    if (moves && node->op != OP_SHIFT_IN)
-      return false;
-    shifts |= moves;
-    vectors_only &= node->shape.rank <= 1;
-  }
-  return tree.inlined_count < LARGEST_TREE && (!shifts || vectors_only);
+    has_product |= node_class(tree.loaded[i]) == CLASS_MATRIX;
+  return has_product && tree_large_inputs(&tree) > 1;
 }
 
 static void assign_phases(const Materialiser *materialiser) {
@@ -94,18 +56,8 @@ static void assign_phases(const Materialiser *materialiser) {
     materialiser->phases[node->id] = backward ? PHASE_BACKWARD : PHASE_FORWARD;
   }
   EACH (output, graph->outputs)
-    if (output->role == ROLE_STATE) {
+    if (output->role == ROLE_STATE || materialiser->updated_with[output->node->id].count)
       materialiser->phases[output->node->id] = PHASE_UPDATE;
-      materialiser->schedule->boundaries.materialised[output->node->id] = false;
-    }
-  // One state's copy may be a copy of another's; both then read the value below.
-  EACH (output, graph->outputs)
-    if (output->role == ROLE_STATE && !can_update_in_place(materialiser, output)) {
-      const Node *value = output->node;
-      while (materialiser->phases[value->id] == PHASE_UPDATE)
-        value = value->operands[0];
-      materialiser->schedule->boundaries.materialised[value->id] = true;
-    }
 }
 
 // The one operand as large as `node`, if `node` is a step of quantising it: a widening, a scaling, a clamp or an abs.
@@ -165,7 +117,8 @@ static Domain domain_for(const Materialiser *materialiser, Node *node) {
   const Node *source = production.source;
   Domain pieces = {production.domain.rows, dim_fixed(materialiser->piece_width[source->id])};
   bool inlined = source == node || !materialiser->schedule->boundaries.materialised[source->id];
-  bool splits = inlined && dim_equal(production.domain.columns, shape_columns(&source->shape)) &&
+  bool splits = inlined && pieces.columns.factor >= NARROWEST_PIECE &&
+                dim_equal(production.domain.columns, shape_columns(&source->shape)) &&
                 domain_pieces(pieces, production.domain.columns) &&
                 (production.kind != WRITE_BLOCK_SCALES || domain_follows_blocks(pieces, production.domain.columns, 0));
   return splits ? pieces : production.domain;
@@ -176,6 +129,9 @@ static Step *make_step(const Materialiser *materialiser, Node *node) {
   Arena *arena = schedule->graph->arena;
   Step *step = NEW(arena, Step);
   PUSH(arena, step->roots, node);
+  EACH (partner, materialiser->updated_with[node->id])
+    if (*partner != node)
+      PUSH(arena, step->roots, *partner);
   step->phase = materialiser->phases[node->id];
   step->is_gemm = node_class(node) == CLASS_MATRIX;
   if (!step->is_gemm) {
@@ -199,7 +155,11 @@ static void make_needed_steps(const Materialiser *materialiser) {
   for (int i = materialiser->live.count - 1; i >= 0; i--) {
     Node *node = materialiser->live.items[i];
     bool wanted = needed[node->id] && node->op != OP_INPUT && !dim_is(node_elements(node), 0);
-    Step *step = schedule->producer[node->id] = wanted ? make_step(materialiser, node) : NULL;
+    NodeList partners = materialiser->updated_with[node->id];
+    Node *leader = partners.count ? partners.items[partners.count - 1] : node;
+    Step *step = schedule->producer[node->id] = leader != node ? schedule->producer[leader->id]
+                                                : wanted       ? make_step(materialiser, node)
+                                                               : NULL;
     if (step)
       EACH (read, step->reads)
         needed[(*read)->id] = true;
@@ -210,7 +170,7 @@ static void list_steps(const Materialiser *materialiser, Phase phase) {
   Schedule *schedule = materialiser->schedule;
   EACH (node, materialiser->live) {
     Step *step = schedule->producer[(*node)->id];
-    if (!step || step->phase != phase)
+    if (!step || step->phase != phase || step->roots.items[0] != *node)
       continue;
     step->position = schedule->steps.count;
     PUSH(schedule->graph->arena, schedule->steps, step);
@@ -230,18 +190,25 @@ void materialise_values(Schedule *schedule) {
   Materialiser materialiser = {.schedule = schedule,
                                .arena = &scratch,
                                .live = graph_live_nodes(graph, &scratch),
-                               .visited_in = NEW_ARRAY(&scratch, int, count),
-                               .walks = NEW(&scratch, int),
+                               .walker = tree_walker_new(&scratch, graph, boundaries->materialised),
+                               .is_added_to = NEW_ARRAY(&scratch, bool, count),
                                .phases = NEW_ARRAY(&scratch, Phase, count),
                                .piece_width = NEW_ARRAY(&scratch, int64_t, count)};
+  materialiser.uses = graph_count_uses(graph, materialiser.live, &scratch);
+  EACH (node, materialiser.live)
+    for (int i = 0; is_sum(*node) && i < (*node)->operand_count; i++)
+      materialiser.is_added_to[(*node)->operands[i]->id] = true;
   EACH (node, materialiser.live) {
-    boundaries->materialised[(*node)->id] =
-        is_always_stored(schedule, *node) || tree_is_too_large(&materialiser, *node);
+    boundaries->materialised[(*node)->id] = is_always_stored(schedule, *node) ||
+                                            tree_is_too_large(&materialiser.walker, *node) ||
+                                            is_stream(&materialiser, *node);
     separate_unfused(&materialiser, *node);
     if (node_restacks(*node) || (*node)->op == OP_SCATTER_ROWS) // No kernel works both for each expert and for all.
       boundaries->materialised[schedule_holder(schedule, (*node)->operands[(*node)->operand_count - 1])->id] = true;
   }
+  materialiser.updated_with = updates_group(schedule, &materialiser.walker, materialiser.uses, &scratch);
   assign_phases(&materialiser);
+
   EACH (node, materialiser.live)
     materialiser.piece_width[(*node)->id] = piece_width(&materialiser, *node);
   // The indexed path materialises values that steps built before it have inlined, so those are built again.
@@ -255,5 +222,6 @@ void materialise_values(Schedule *schedule) {
     hoist_constant_steps(schedule, materialiser.live);
   for (Phase phase = PHASE_PREPARE; phase <= PHASE_UPDATE; phase++)
     list_steps(&materialiser, phase);
+  updates_order(schedule);
   arena_release(&scratch);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "passes/fusion/limits.h"
+#include "passes/kernel/build.h"
 
 enum {
 
@@ -201,8 +202,8 @@ static StepList partners_of(const Merger *merger, Arena *arena, const Step *step
 
 static bool uses_row_sum(const Merger *merger, const Step *user, const Step *producer) {
   EACH (term, user->body.terms)
-    if ((*term)->kind == TERM_LOAD && (*term)->span == SPAN_ROW && (*term)->node->op == OP_SUM &&
-        merger->schedule->producer[(*term)->node->id] == producer)
+    if ((*term)->kind == TERM_LOAD && ((*term)->span == SPAN_ROW || access_group((*term)->access)) &&
+        (*term)->node->op == OP_SUM && merger->schedule->producer[(*term)->node->id] == producer)
       return true;
   return false;
 }

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "ir/syntax/print.h"
+#include "passes/kernel/build.h"
 
 NodeList step_gemms(Arena *arena, const Step *step) {
   NodeList gemms = {0};

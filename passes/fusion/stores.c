@@ -53,7 +53,7 @@ void store_shared_values(Schedule *schedule) {
       EACH (term, (*step)->body.terms) {
         StepList *steps = &computed_in[(*term)->node->id];
         bool listed = steps->count && steps->items[steps->count - 1] == *step;
-        if ((*term)->kind == TERM_COMPUTE && !listed)
+        if (term_computes(*term) && !listed)
           PUSH(&scratch, *steps, *step);
       }
   NodeList live = graph_live_nodes(schedule->graph, &scratch);

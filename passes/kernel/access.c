@@ -1,59 +1,122 @@
 #include "passes/kernel/access.h"
 
+const Access scalar_access = {SPAN_SCALAR, .width.factor = 1}, row_access = {SPAN_ROW, .width.factor = 1};
+
 bool access_equal(Access a, Access b) {
-  return a.span == b.span && dim_equal(a.width, b.width) && a.offset == b.offset &&
-         a.rows.gathered == b.rows.gathered && a.rows.times == b.rows.times && a.rows.plus == b.rows.plus &&
-         dim_equal(a.rows.over, b.rows.over);
+  return a.span == b.span && dim_equal(a.width, b.width) && a.offset == b.offset && a.gathered == b.gathered &&
+         axis_maps_equal(a.rows, b.rows) && axis_maps_equal(a.columns, b.columns);
 }
 
-bool access_maps_rows(Access access) { return access.rows.gathered || access.rows.times || access.rows.over.factor; }
+bool access_maps_rows(Access access) { return access.gathered || access.rows; }
 
-// Whether, from axis `first` up to `end`, `part` has the axes of `whole` before `kept_end`, and 1 from there on.
-static bool keeps_axes(const Shape *part, const Shape *whole, int first, int kept_end, int end) {
-  for (int axis = first; axis < end; axis++)
-    if (!dim_equal(shape_aligned(part, whole->rank, axis), axis < kept_end ? whole->dims[axis] : dim_fixed(1)))
-      return false;
+bool access_is_mapped(Access access) { return access_maps_rows(access) || access.columns; }
+
+bool access_has(Access access, MapKind kind) {
+  return axis_maps_have(access.rows, kind) || axis_maps_have(access.columns, kind);
+}
+
+int access_group(Access access) {
+  const AxisMap *map = access.columns;
+  bool groups = map && !map->earlier && map->kind == MAP_REPEATS && dim_is(map->inner, 1) && dim_is_fixed(map->from);
+  return groups && !access_maps_rows(access) && map->from.factor <= LONGEST_HELD_ROW ? (int)map->from.factor : 0;
+}
+
+static void map_rows(Arena *arena, Access *access, AxisMap map) {
+  if (map.kind == MAP_REPEATS && map.is_outermost && dim_is(map.inner, 1))
+    *access = (Access){access->span & SPAN_COLUMN, access->width, access->offset, .columns = access->columns};
+  else
+    access->rows = axis_map_append(arena, access->rows, map);
+}
+
+// `outer` times the map's axis and those inside it fill the width.
+static bool map_columns(Arena *arena, Access *access, AxisMap map, Dim outer) {
+  Dim width = dim_multiply(outer, dim_multiply(map.to, map.inner)), shift = dim_multiply(map.start, map.inner);
+  map.is_outermost = dim_is(outer, 1);
+  if (map.kind == MAP_REPEATS && dim_is(width, 1)) {
+    *access = (Access){access->span & SPAN_ROW, width, .gathered = access->gathered, .rows = access->rows};
+    return true;
+  }
+  if (access->width.routing || width.routing)
+    return false;
+  if (map.kind == MAP_SHIFTS && map.is_outermost && !access->columns && (dim_is_fixed(shift) || !shift.factor)) {
+    access->offset += shift.factor;
+  } else {
+    map.is_aligned = (access->width.factor | access->offset) % CHUNK == 0;
+    access->columns = axis_map_append(arena, access->columns, map);
+  }
+  access->width = width;
   return true;
 }
 
-static RowMap divided(RowMap rows, Dim divisor) {
-  if (!dim_is(divisor, 1))
-    rows.over = rows.over.factor ? dim_multiply(rows.over, divisor) : divisor;
-  return rows;
-}
-
-// The axes of `whole` before `split` count the rows. Rows that share one row of the operand must be neighbours.
-static bool broadcast_at(int split, Access access, const Shape *whole, const Shape *operand, Access *result) {
-  bool has_columns = keeps_axes(operand, whole, split, whole->rank, whole->rank);
-  if (!has_columns && !keeps_axes(operand, whole, split, split, whole->rank))
+// The map counts elements. Its axis may lie among the rows or among the columns; only a broadcast one can be both.
+static bool map_axis(Arena *arena, Access *access, AxisMap map) {
+  Dim inner_rows, outer, in_columns, in_rows;
+  if (!map.inner.factor || !map.from.factor || !map.to.factor)
     return false;
-  if (has_columns && access.span == SPAN_FULL && keeps_axes(operand, whole, 0, 0, split)) {
-    *result = (Access){SPAN_COLUMN, access.width, .offset = access.offset};
+  bool suits_rows = access->span & SPAN_ROW && dim_divide(map.inner, access->width, &inner_rows);
+  bool suits_columns =
+      access->span & SPAN_COLUMN && dim_divide(access->width, dim_multiply(map.from, map.inner), &outer);
+  if (suits_columns && (!suits_rows || dim_is(map.inner, 1)))
+    return map_columns(arena, access, map, outer);
+  if (suits_rows) {
+    map.inner = inner_rows;
+    map_rows(arena, access, map);
     return true;
   }
-  for (int kept = split; kept >= 0; kept--) {
-    Dim sharing = shape_product(whole, kept, split);
-    if (sharing.factor && keeps_axes(operand, whole, 0, kept, split)) {
-      *result = has_columns ? access : (Access){SPAN_ROW, .width = dim_fixed(1)};
-      result->rows = divided(access.rows, sharing);
-      return true;
-    }
-  }
-  return false;
+  if (map.kind != MAP_REPEATS || access->span != SPAN_FULL || !dim_divide(access->width, map.inner, &in_columns) ||
+      !dim_divide(map.from, in_columns, &in_rows))
+    return false;
+  map_rows(arena, access, (AxisMap){MAP_REPEATS, dim_fixed(1), in_rows, map.to, .is_outermost = map.is_outermost});
+  map.from = in_columns;
+  return map_columns(arena, access, map, dim_fixed(1));
 }
 
-bool access_before_broadcast(Access access, const Shape *whole, const Shape *operand, Access *result) {
-  for (int split = 0; access.span & SPAN_ROW && split <= whole->rank; split++)
-    if (dim_equal(shape_product(whole, split, whole->rank), access.width) &&
-        broadcast_at(split, access, whole, operand, result))
-      return true;
-  return false;
+// Of the axes of `shape` from `first` up to `end`, taken as one. It keeps their size until the caller says otherwise.
+static AxisMap map_of(MapKind kind, const Shape *shape, int first, int end) {
+  Dim size = shape_product(shape, first, end);
+  return (AxisMap){kind,         shape_product(shape, end, shape->rank),
+                   size,         size,
+                   dim_fixed(0), .is_outermost = dim_is(shape_product(shape, 0, first), 1)};
 }
 
-Access access_before_fold(Access access, int length, int index) {
-  if (length > 1) {
-    access.rows.times = MAX(access.rows.times, 1) * length;
-    access.rows.plus = access.rows.plus * length + index;
-  }
+Access access_per_group(Arena *arena, Access access, int group) {
+  map_axis(arena, &access, (AxisMap){MAP_REPEATS, dim_fixed(1), dim_fixed(group), .to = dim_fixed(1)});
   return access;
+}
+
+bool access_before_broadcast(Arena *arena, Access *access, const Shape *whole, const Shape *operand) {
+  for (int first = 0, end; first < whole->rank; first = end + 1) {
+    for (end = first; end < whole->rank && dim_is(shape_aligned(operand, whole->rank, end), 1);)
+      end++;
+    AxisMap map = map_of(MAP_REPEATS, whole, first, end);
+    map.to = dim_fixed(1);
+    if (!dim_is(map.from, 1) && !map_axis(arena, access, map))
+      return false;
+  }
+  return true;
+}
+
+bool access_before_slice(Arena *arena, Access *access, const Node *slice) {
+  int axis = slice->attributes.axis;
+  AxisMap map = map_of(MAP_SHIFTS, &slice->shape, axis, axis + 1);
+  map.to = slice->operands[0]->shape.dims[axis];
+  map.start = slice->attributes.start;
+  return map_axis(arena, access, map);
+}
+
+bool access_before_concat(Arena *arena, Access *access, const Node *concat, int operand) {
+  int axis = concat->attributes.axis;
+  AxisMap map = map_of(MAP_CLIPS, &concat->shape, axis, axis + 1);
+  map.to = concat->operands[operand]->shape.dims[axis];
+  map.start = operand ? dim_negate(concat->operands[0]->shape.dims[axis]) : map.start;
+  return map_axis(arena, access, map);
+}
+
+bool access_before_fold(Arena *arena, Access *access, const Node *fold, int index) {
+  unsigned axes = fold->attributes.axes;
+  int first = __builtin_ctz(axes);
+  AxisMap map = map_of(MAP_SHIFTS, &fold->operands[0]->shape, first, first + __builtin_popcount(axes));
+  map.from = dim_fixed(1);
+  map.start = dim_fixed(index);
+  return dim_is(map.to, 1) || map_axis(arena, access, map);
 }

@@ -1,28 +1,33 @@
 // Which elements of a value a kernel's domain covers.
 #pragma once
 
-#include "passes/kernel/domain.h"
+#include "passes/kernel/axis_map.h"
 
-// Which row of the value stands at the domain's row r: (r * times + plus) / over. A field at zero has no effect.
-typedef struct {
-  bool gathered; // The domain has an expert's rows, and r is first replaced by its slot.
-  int64_t times, plus;
-  Dim over;
-} RowMap;
-
-// Position (r, c) is the value's flat index rows(r) * width + offset + c, without the r or the c if the span lacks it.
-// So a reshape changes nothing, and a last-axis slice or concat only the offset.
+// Position (r, c) is the value's flat index rows(r) * width + columns(offset + c), without the r or the c if the span
+// lacks it. So a reshape changes nothing, and a slice of whole rows' last axis only the offset.
 typedef struct {
   Span span;
   Dim width;
   int64_t offset;
-  RowMap rows;
+  bool gathered;                 // The domain has an expert's rows, and r is first replaced by its slot.
+  const AxisMap *rows, *columns; // NULL where the domain's are the value's own.
 } Access;
 
+extern const Access scalar_access, row_access;
+
 bool access_equal(Access a, Access b);
-// Whether its rows are other than the domain's own.
 bool access_maps_rows(Access access);
-// The access to `operand` that gives this access to its broadcast to `whole`. False if there is none.
-bool access_before_broadcast(Access access, const Shape *whole, const Shape *operand, Access *result);
-// Where each row joins `length` rows of a longer value, the access to those with this index.
-Access access_before_fold(Access access, int length, int index);
+bool access_is_mapped(Access access);
+bool access_has(Access access, MapKind kind);
+// If each element of the value stands for so many neighbouring columns, and nothing else is mapped; otherwise 0.
+int access_group(Access access);
+// The access to a value that has one element for each `group` columns of this access.
+Access access_per_group(Arena *arena, Access access, int group);
+
+// Each of these turns the access to an op's result into that to an operand. They fail, and then leave `access` in any
+// state, if the op's axis lies across the border between the rows and the columns.
+bool access_before_broadcast(Arena *arena, Access *access, const Shape *whole, const Shape *operand);
+bool access_before_slice(Arena *arena, Access *access, const Node *slice);
+bool access_before_concat(Arena *arena, Access *access, const Node *concat, int operand);
+// To the elements with this index along the folded axes, which are neighbours.
+bool access_before_fold(Arena *arena, Access *access, const Node *fold, int index);

@@ -5,16 +5,18 @@
 #include "passes/kernel/access.h"
 
 typedef enum {
-  TERM_LOAD,       // If its node is a scatter, each slot's row is looked up in the route, which is the second source.
-  TERM_ROUTE,      // Sorts the slots. It has a kernel to itself.
-  TERM_PRODUCT,    // The result of a GEMM whose main loop this kernel runs.
-  TERM_COMPUTE,    // An elementwise op, a cast or a literal.
-  TERM_COMBINE,    // Joins two pieces of a fold's operand, when that is wider than the domain.
-  TERM_SHORT_FOLD, // Ends a fold whose few rows have been joined like pieces.
-  TERM_ROW_FOLD,   // A reduction along a row, complete at once because a block holds whole rows.
-  TERM_BLOCK_AMAX, // Complete at once because tiles line up with the 128-blocks.
-  // The indexed path: each element finds its own address in stored operands.
-  TERM_INDEXED_OP,   // A view, a fold over awkward axes, or an op on blocks.
+  TERM_LOAD,         // If its node is a scatter, each slot's row is looked up in the route, which is the second source.
+  TERM_ROUTE,        // Sorts the slots. It has a kernel to itself.
+  TERM_PRODUCT,      // The result of a GEMM whose main loop this kernel runs.
+  TERM_COMPUTE,      // An elementwise op, a cast or a literal.
+  TERM_CONCAT,       // Takes each element from one of its operands. It has just one if the domain lies within that.
+  TERM_COMBINE,      // Joins two pieces of a fold's operand, when that is wider than the domain.
+  TERM_SHORT_FOLD,   // Ends a fold whose few rows have been joined like pieces.
+  TERM_ROW_FOLD,     // A reduction along a row, complete at once because a block holds whole rows.
+  TERM_GROUP_FOLD,   // Likewise, along each of several equal parts of a row, such as heads.
+  TERM_BLOCK_AMAX,   // Complete at once because tiles line up with the 128-blocks.
+                     // The indexed path: each element finds its own address in stored operands.
+  TERM_INDEXED_OP,   // A view that no map follows, a fold over awkward axes, or an op on blocks.
   TERM_INDEXED_LOAD, // Of a value that is broadcast to `shape`, or padded along another axis.
 } TermKind;
 
@@ -28,6 +30,7 @@ typedef struct Term {
   struct Term *operands[3];
   Node *sources[2];   // The materialised values that it reads from memory.
   const Shape *shape; // For a TERM_INDEXED_LOAD.
+  Access first_side;  // For a TERM_CONCAT of two: the access to the first.
 } Term;
 
 typedef struct {
@@ -47,6 +50,7 @@ typedef struct {
   const char *refusal; // Why these roots cannot be one kernel, or NULL.
   const Node *awaited; // If that is why: a value that one root needs, and that is whole only when the kernel ends.
   Domain domain;
+  Dim batches; // How many equal runs of rows there are, if no thread block may span two; otherwise 0.
   int experts; // If not 0, the domain is one expert's, and the kernel does the same for each.
   Node *route; // If any size depends on a routing.
   Layout layout;
@@ -71,9 +75,6 @@ typedef struct {
   bool may_materialise, did_materialise;
 } Boundaries;
 
-// It multiplies out `gemms` for itself, and loads the results of any others.
-Body body_build(Boundaries *boundaries, Arena *arena, NodeList roots, NodeList gemms, Domain domain);
-
 // Whether it is a generated GEMM that only stores its result.
 bool body_is_bare_gemm(const Body *body);
 // Whether cuBLASLt can do all of its work, so that its kernel need not run.
@@ -87,14 +88,20 @@ int body_widest_transpose(const Body *body);
 // Whether it takes block amaxes or writes block scales.
 bool body_has_blocks(const Body *body);
 bool body_casts_to_fp8(const Body *body);
+// Whether it works out its node's elements from its operands', so that storing the node would spare that.
+bool term_computes(const Term *term);
 // Whether it is a load whose rows are other than the domain's own.
 bool term_picks_rows(const Term *term);
+// Whether it is a load of what an earlier load of the same threads brings, in another order.
+bool term_rereads(const Body *body, const Term *term);
 // Whether it is an amax that needs all the rows of a tile.
 bool term_spans_tile(const Term *term);
 // Whether its tiles must be 128 x 128, to line up with blocks of that height.
 bool body_needs_square_tiles(const Body *body);
 // Whether it is so small that one thread block does all of it.
 bool body_is_single_block(const Body *body);
+// Whether it folds each column for all rows, but its result is for a batch of rows, or for several columns together.
+bool write_regroups_columns(const Write *write);
 // Whether an earlier write is another piece of the same value.
 bool body_writes_before(const Body *body, const Write *write);
 bool body_computes(const Body *body, const Node *node);

@@ -2,7 +2,15 @@
 
 static Domain as_matrix(const Node *node) { return (Domain){shape_rows(&node->shape), shape_columns(&node->shape)}; }
 
-// Trailing axes of size 1 would make rows of one element. An expert's rows stay rows all the same.
+// Whether the last axis is a pair or so, of which whole chunks lie along the axis before it.
+static bool ends_in_pairs(const Shape *shape) {
+  Dim last = shape_columns(shape);
+  return shape->rank > 2 && (dim_is(last, 2) || dim_is(last, 4)) && dim_is_fixed(shape->dims[shape->rank - 2]) &&
+         shape->dims[shape->rank - 2].factor % CHUNK == 0;
+}
+
+// Trailing axes of size 1, or pairs, would make rows that are shorter than a chunk. An expert's rows stay rows all the
+// same.
 static Domain widest_matrix(const Node *node) {
   while (node_is_reshape(node))
     node = node->operands[0];
@@ -11,7 +19,8 @@ static Domain widest_matrix(const Node *node) {
     shape.rank--;
   if (shape.rank == 1 && shape.dims[0].routing)
     return (Domain){shape.dims[0], dim_fixed(1)};
-  return (Domain){shape_rows(&shape), shape_columns(&shape)};
+  int split = MAX(shape.rank - 1 - ends_in_pairs(&shape), 0);
+  return (Domain){shape_product(&shape, 0, split), shape_product(&shape, split, shape.rank)};
 }
 
 static bool is_empty(const Node *node) { return dim_is(node_elements(node), 0); }
@@ -23,32 +32,42 @@ static Production total_of(Node *fold) {
     source = source->operands[0];
   Domain domain = widest_matrix(source);
   bool one_row = !node_guard(fold) && dim_is(domain.rows, 1) && domain_holds_rows(domain);
-  return (Production){WRITE_FOLDED, one_row ? SPAN_ROW : SPAN_SCALAR, source, domain};
+  return (Production){WRITE_FOLDED, one_row ? SPAN_ROW : SPAN_SCALAR, source, .domain = domain};
 }
 
-// Fails unless the reduced axes are all before, or all after, the kept ones.
+// Fails unless the reduced axes are neighbours; or if each thread can take the few values of a result for itself.
 static bool fold_production(Node *fold, Production *production) {
   Node *source = fold->operands[0];
-  if (node_guard(fold) && !is_empty(source)) {
+  if (is_empty(source))
+    return false;
+  if (node_guard(fold)) {
     *production = total_of(fold);
     return true;
   }
-  Dim kept = dim_fixed(1), reduced = dim_fixed(1);
-  bool reduced_first = false, kept_first = false;
+  Dim before = dim_fixed(1), reduced = dim_fixed(1), after = dim_fixed(1);
   for (int axis = 0; axis < source->shape.rank; axis++) {
     Dim size = source->shape.dims[axis];
-    if (dim_is(size, 1))
-      continue;
     bool reduces = fold->attributes.axes >> axis & 1;
-    kept_first |= reduces && !dim_is(kept, 1);
-    reduced_first |= !reduces && !dim_is(reduced, 1);
-    *(reduces ? &reduced : &kept) = dim_multiply(reduces ? reduced : kept, size);
+    if (reduces && !dim_is(size, 1) && !dim_is(after, 1))
+      return false;
+    Dim *part = reduces ? &reduced : dim_is(reduced, 1) ? &before : &after;
+    *part = dim_multiply(*part, size);
   }
-  if (is_empty(source) || dim_is(reduced, 1) || (kept_first && reduced_first))
+  if (dim_is(reduced, 1))
     return false;
-  *production = kept_first      ? (Production){WRITE_FOLDED, SPAN_ROW, source, {kept, reduced}}
-                : reduced_first ? (Production){WRITE_FOLDED, SPAN_COLUMN, source, {reduced, kept}}
-                                : total_of(fold);
+  if (dim_is(before, 1)) {
+    *production =
+        dim_is(after, 1) ? total_of(fold) : (Production){WRITE_FOLDED, SPAN_COLUMN, source, .domain = {reduced, after}};
+    return true;
+  }
+  bool in_rows = dim_is(after, 1);
+  if (in_rows ? ends_in_pairs(&source->shape) && dim_equal(reduced, shape_columns(&source->shape)) &&
+                    fold_short_length(fold)
+              : fold_short_length(fold) || fold->experts || !dim_is_fixed(after))
+    return false;
+  *production = in_rows
+                    ? (Production){WRITE_FOLDED, SPAN_ROW, source, .domain = {before, reduced}}
+                    : (Production){WRITE_FOLDED, SPAN_COLUMN, source, {dim_multiply(before, reduced), after}, before};
   return true;
 }
 
@@ -60,16 +79,13 @@ bool fold_is_tiny(const Storage *storage, const Node *node) {
          count.factor <= LARGEST_TINY_FOLD;
 }
 
-bool fold_is_short(const Node *fold, Dim width, int *length) {
-  const Shape *shape = &fold->operands[0]->shape;
+int fold_short_length(const Node *fold) {
   unsigned axes = fold->attributes.axes;
   if (!axes || node_guard(fold))
-    return false;
+    return 0;
   int first = __builtin_ctz(axes), end = first + __builtin_popcount(axes);
-  Dim folded = shape_product(shape, first, end);
-  *length = (int)MIN(folded.factor, LONGEST_SHORT_FOLD);
-  return axes >> end == 0 && *length && dim_is(folded, *length) &&
-         dim_equal(shape_product(shape, end, shape->rank), width);
+  Dim folded = shape_product(&fold->operands[0]->shape, first, end);
+  return axes >> end == 0 && dim_is_fixed(folded) && folded.factor <= LONGEST_SHORT_FOLD ? (int)folded.factor : 0;
 }
 
 bool block_scales_are_transposed(const Node *scales) {
@@ -77,22 +93,30 @@ bool block_scales_are_transposed(const Node *scales) {
 }
 
 Production production_of(const Storage *storage, Node *node) {
-  Production production = {WRITE_PLAIN, SPAN_FULL, node, widest_matrix(node)};
+  Production production = {WRITE_PLAIN, SPAN_FULL, node, .domain = widest_matrix(node)};
   if (node_class(node) == CLASS_FOLD && !fold_is_tiny(storage, node) && fold_production(node, &production))
     return production;
   if (node->op == OP_BLOCK_SCALES) {
     Node *source = block_scales_are_transposed(node) ? node->operands[0]->operands[0] : node->operands[0];
-    return (Production){WRITE_BLOCK_SCALES, SPAN_FULL, source, as_matrix(source)};
+    return (Production){WRITE_BLOCK_SCALES, SPAN_FULL, source, .domain = as_matrix(source)};
   }
   if (node->op == OP_TRANSPOSE && !node_is_reshape(node) && !is_empty(node) &&
       dim_is(shape_product(&node->shape, 0, node->shape.rank - 2), 1))
-    return (Production){WRITE_TRANSPOSED, SPAN_FULL, node->operands[0], as_matrix(node->operands[0])};
+    return (Production){WRITE_TRANSPOSED, SPAN_FULL, node->operands[0], .domain = as_matrix(node->operands[0])};
   if (storage->pad_columns[node->id])
     production.domain = as_matrix(node);
   return production;
 }
 
 bool domain_equal(Domain a, Domain b) { return dim_equal(a.rows, b.rows) && dim_equal(a.columns, b.columns); }
+
+int domain_group(Domain domain, const Production *production) {
+  Dim length = production->domain.columns;
+  bool fits = production->kind == WRITE_FOLDED && production->result == SPAN_ROW && dim_is_fixed(length) &&
+              length.factor <= LARGEST_GROUP && length.factor % CHUNK == 0 && dim_is_fixed(domain.columns) &&
+              domain.columns.factor % length.factor == 0 && !dim_equal(production->domain.rows, domain.rows);
+  return fits && !dim_is(production->domain.rows, 1) ? (int)length.factor : 0;
+}
 
 bool domain_holds_rows(Domain domain) {
   return dim_is_fixed(domain.columns) && domain.columns.factor <= LONGEST_HELD_ROW;

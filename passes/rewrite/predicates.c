@@ -62,6 +62,45 @@ static Value row_shape_of(const Site *site, const Value *arguments) {
   return value_shape(site->graph->arena, &shape);
 }
 
+// The longest run of folded axes that no kept one parts, as a bit for each. Gives the number of runs, or -1.
+static int find_runs(const Site *site, const Value *arguments, unsigned *longest) {
+  enum { SMALL_BATCH = 63 }; // An open axis may well be a batch of images, so a long fixed one is the safer choice.
+  const Node *x = expect_tensor(site, &arguments[0]);
+  unsigned axes;
+  if (!x || !expect_axes(site, &arguments[1], x, &axes))
+    return -1;
+  int runs = 0;
+  double most = 1;
+  for (int first = 0, end; first < x->shape.rank; first = end + 1) {
+    for (end = first; end < x->shape.rank && (axes >> end & 1 || dim_is(x->shape.dims[end], 1));)
+      end++;
+    Dim run = shape_product(&x->shape, first, end);
+    double length = (double)run.factor * (dim_is_fixed(run) ? 1 : SMALL_BATCH);
+    runs += length > 1;
+    *longest = length > most ? (1U << end) - (1U << first) : *longest;
+    most = MAX(most, length);
+  }
+  return runs;
+}
+
+static Value has_several_runs(const Site *site, const Value *arguments) {
+  unsigned longest = 0;
+  int runs = find_runs(site, arguments, &longest);
+  return runs < 0 ? error : value_bool(runs > 1);
+}
+
+static Value longest_run(const Site *site, const Value *arguments) {
+  unsigned longest = 0;
+  if (find_runs(site, arguments, &longest) < 0)
+    return error;
+  Value axes[MAX_RANK];
+  int count = 0;
+  for (int axis = 0; axis < MAX_RANK; axis++)
+    if (longest >> axis & 1)
+      axes[count++] = value_integer(axis);
+  return value_list(site->graph->arena, axes, count);
+}
+
 static Value has_row_scale(const Site *site, const Value *arguments) {
   TENSORS(scales, 2);
   return value_bool(!node_block_scales(scales[0]) && (scales[0]->shape.rank || scales[1]->shape.rank));
@@ -177,6 +216,8 @@ static const Intrinsic predicates[] = {
     {"holds", holds, {"type", "x"}},
     {"is_scale_for", is_scale_for, {"s", "x"}},
     {"row_shape_of", row_shape_of, {"x"}},
+    {"has_several_runs", has_several_runs, {"x", "axis"}},
+    {"longest_run", longest_run, {"x", "axis"}},
     {"has_row_scale", has_row_scale, {"scale_a", "scale_b"}},
     {"is_power_of_two", is_power_of_two, {"scale"}},
     {"tensor_cores_take", tensor_cores_take, {"a", "b"}},

@@ -2,6 +2,7 @@
 
 #include "ir/typecheck/experts.h"
 #include "ir/typecheck/typecheck.h"
+#include "passes/training/slices.h"
 
 typedef struct {
   Elaborator *elaborator;
@@ -12,6 +13,7 @@ typedef struct {
   bool *is_source; // Its gradient is wanted.
   bool *active;    // It is a source, or depends on one.
   Node **gradients;
+  SliceGradients *slices; // Of its latest users, not yet in `gradients`.
 } Sweep;
 
 static Site site_at(const Sweep *sweep, const Node *node) {
@@ -80,11 +82,30 @@ static Node *fit_gradient(const Site *site, const Value *value, const Node *targ
   return build_cast(site, build_shaped(site, OP_RESHAPE, gradient, &target->shape), target->dtype);
 }
 
-static bool add_gradient(const Sweep *sweep, const Node *target, Node *gradient) {
+static bool add_to_total(const Sweep *sweep, const Node *target, Node *gradient) {
   Site site = site_at(sweep, target);
   Node **total = &sweep->gradients[target->id];
   *total = *total ? build_binary(&site, OP_ADD, *total, gradient) : gradient;
   return *total;
+}
+
+static bool settle_slices(const Sweep *sweep, const Node *target) {
+  SliceGradients slices = sweep->slices[target->id];
+  Site site = site_at(sweep, target);
+  sweep->slices[target->id].count = 0;
+  return !slices.count || add_to_total(sweep, target, slices_join(&site, slices));
+}
+
+// Each element's gradients are added up in the order in which they come, slices or not.
+static bool add_gradient(const Sweep *sweep, const Node *target, Node *gradient) {
+  return settle_slices(sweep, target) && add_to_total(sweep, target, gradient);
+}
+
+static bool add_slice_gradient(const Sweep *sweep, const Node *slice) {
+  SliceGradient added = {slice, sweep->gradients[slice->id]};
+  SliceGradients *slices = &sweep->slices[slice->operands[0]->id];
+  return slices_insert(sweep->graph->arena, slices, added) ||
+         (settle_slices(sweep, slice->operands[0]) && slices_insert(sweep->graph->arena, slices, added));
 }
 
 static bool refuse_fp8(const Sweep *sweep, const Node *node) {
@@ -118,6 +139,8 @@ static bool propagate(const Sweep *sweep, Node *node) {
     return fail_at(sweep->graph->context, node->where, "%s has no gradient; wrap it in stop_gradient",
                    ops[node->op].name);
   name_gradient(sweep, node);
+  if (node->op == OP_SLICE)
+    return dim_is(node_elements(node), 0) || add_slice_gradient(sweep, node);
   if (node->op == OP_CALL)
     sweep->elaborator->calls.items[node->attributes.index].result_gradient = sweep->gradients[node->id];
   Call call = call_of(sweep, node);
@@ -237,7 +260,8 @@ static Sweep sweep_new(Elaborator *elaborator, const Module *library) {
                  count,
                  NEW_ARRAY(graph->arena, bool, count),
                  NEW_ARRAY(graph->arena, bool, count),
-                 NEW_ARRAY(graph->arena, Node *, count)};
+                 NEW_ARRAY(graph->arena, Node *, count),
+                 NEW_ARRAY(graph->arena, SliceGradients, count)};
 }
 
 static void spread_activity(const Sweep *sweep) {
@@ -247,9 +271,11 @@ static void spread_activity(const Sweep *sweep) {
 
 static bool propagate_all(const Sweep *sweep) {
   bool ok = true;
-  for (int id = sweep->forward_nodes - 1; ok && id >= 0; id--)
-    if (sweep->active[id] && sweep->gradients[id] && !sweep->is_source[id])
+  for (int id = sweep->forward_nodes - 1; ok && id >= 0; id--) {
+    ok = settle_slices(sweep, sweep->graph->nodes.items[id]);
+    if (ok && sweep->active[id] && sweep->gradients[id] && !sweep->is_source[id])
       ok = propagate(sweep, sweep->graph->nodes.items[id]);
+  }
   return ok;
 }
 

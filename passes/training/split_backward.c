@@ -7,19 +7,19 @@
 const char *const recompute_names[RECOMPUTE_COUNT] = {"auto", "weights", "all"};
 
 typedef struct {
-  bool forward;      // The forward outputs need it.
-  bool late;         // Only backward can compute it: it needs a gradient, or the state as backward finds it.
-  bool touched;      // Some kernel of backward computes or reads it in any case.
-  bool weight;       // It leads to the second operand of a forward GEMM, or is made only from what does.
-  bool feeds_gemm;   // A GEMM of backward reads it.
-  bool small;        // A reduction, or made from reductions alone.
-  bool extra_fold;   // Small, and takes a reduction that forward would not otherwise make.
-  bool normalises;   // It uses statistics. Its gradient then needs whole rows, and cannot share a transposing kernel.
-  bool reread;       // Backward reads all of its large sources in any case, in a kernel that could compute it too.
-  bool from_gemm;    // A large value that is made from a GEMM's result.
-  bool joins_gemms;  // A sum of two such. Along a residual stream, computing it again would take every earlier layer's.
-  bool is_scattered; // Its rows go back to token order with no other GEMM on the way.
+  bool forward;       // The forward outputs need it.
+  bool late;          // Only backward can compute it: it needs a gradient, or the state as backward finds it.
+  bool touched;       // Some kernel of backward computes or reads it in any case.
+  bool weight;        // It leads to the second operand of a forward GEMM, or is made only from what does.
+  bool feeds_gemm;    // A GEMM of backward reads it.
+  bool small;         // A reduction, or made from reductions alone.
+  bool extra_fold;    // Small, and takes a reduction that forward would not otherwise make.
+  bool normalises;    // It uses statistics. Its gradient then needs whole rows, and cannot share a transposing kernel.
+  bool reread;        // Backward reads all of its large sources in any case, in a kernel that could compute it too.
+  bool is_stream;     // A sum of values with different origins. Computing it again would take every earlier layer's.
+  bool is_scattered;  // Its rows go back to token order with no other GEMM on the way.
   bool saved, cloned; // Forward stores it; backward needs a version of it.
+  const Node *origin; // For a large value, the last GEMM or stream that it is made from, if there is one.
   Node *in_backward;
 } Traits;
 
@@ -27,7 +27,9 @@ typedef struct {
   Graph *graph;
   Recompute recompute;
   NodeList live;
-  Traits *traits; // By node id.
+  // By node id.
+  const int *uses;
+  Traits *traits;
 } Splitter;
 
 #define OF(node) (&splitter->traits[(node)->id])
@@ -85,14 +87,28 @@ static void mark_touched(const Splitter *splitter) {
   }
 }
 
+// A stream may also start from an input. The sum is then saved in place of a GEMM's result that nothing else uses.
+static bool joins_stream(const Splitter *splitter, const Node *node) {
+  if ((node->op != OP_ADD && node->op != OP_SUB) || !carries_data(node, node->operands[0]) ||
+      !carries_data(node, node->operands[1]))
+    return false;
+  const Node *first = OF(node->operands[0])->origin, *second = OF(node->operands[1])->origin;
+  if (first && second)
+    return first != second;
+  const Node *branch = node->operands[!first];
+  while (node_is_reshape(branch) && splitter->uses[branch->id] == 1)
+    branch = branch->operands[0];
+  return node_class(branch) == CLASS_MATRIX && splitter->uses[branch->id] == 1;
+}
+
 static void derive_traits(const Splitter *splitter, const Node *node) {
   Traits *traits = OF(node);
   bool fold = node_class(node) == CLASS_FOLD, from_small = false, from_large = false, all_weights = true;
   traits->reread = !is_source(node) || traits->touched;
-  traits->from_gemm = node_class(node) == CLASS_MATRIX;
+  traits->origin = node_class(node) == CLASS_MATRIX ? node : NULL;
   if (is_source(node))
     return;
-  int gemm_operands = 0;
+
   for (int i = 0; i < node->operand_count; i++) {
     const Node *operand = node->operands[i];
     const Traits *theirs = OF(operand);
@@ -103,10 +119,11 @@ static void derive_traits(const Splitter *splitter, const Node *node) {
     *(theirs->small ? &from_small : &from_large) = true;
     traits->reread &= theirs->reread;
     all_weights &= theirs->weight;
-    gemm_operands += theirs->from_gemm;
+    if (theirs->origin && !fold && (!traits->origin || theirs->origin->id > traits->origin->id))
+      traits->origin = theirs->origin;
   }
-  traits->from_gemm = gemm_operands && !fold;
-  traits->joins_gemms = gemm_operands == 2 && (node->op == OP_ADD || node->op == OP_SUB);
+  traits->is_stream = joins_stream(splitter, node);
+  traits->origin = traits->is_stream ? node : traits->origin;
   traits->weight |= all_weights && from_large;
   traits->small = fold || (from_small && (!from_large || dim_is(node_elements(node), 1)));
   traits->extra_fold |= fold && !traits->forward;
@@ -135,7 +152,7 @@ static bool should_save(const Splitter *splitter, const Node *node) {
   if (splitter->recompute == RECOMPUTE_ALL &&
       traits->is_scattered) // A row for each choice is the most that a layer has.
     return false;
-  return (node_class(node) == CLASS_MATRIX || traits->joins_gemms) && traits->forward;
+  return (node_class(node) == CLASS_MATRIX || traits->is_stream) && traits->forward;
 }
 
 static void choose_saved(const Splitter *splitter) {
@@ -171,8 +188,9 @@ static Node *backward_version(const Splitter *splitter, Node *node) {
 
 bool split_backward(Graph *graph, Recompute recompute) {
   Arena scratch = arena_scratch(graph->arena);
-  const Splitter *splitter =
-      &(Splitter){graph, recompute, graph_live_nodes(graph, &scratch), NEW_ARRAY(&scratch, Traits, graph->nodes.count)};
+  NodeList live = graph_live_nodes(graph, &scratch);
+  const Splitter *splitter = &(Splitter){graph, recompute, live, graph_count_uses(graph, live, &scratch),
+                                         NEW_ARRAY(&scratch, Traits, graph->nodes.count)};
   mark_forward(splitter);
   mark_late(splitter);
   mark_touched(splitter);

@@ -129,6 +129,21 @@ def test_check_finite_names_the_first_fault(target, tmp_path):
 
 
 @pytest.mark.parametrize("target", EVERYWHERE)
+def test_each_side_of_a_concat_is_checked_only_where_it_has_elements(target, tmp_path):
+    text = """graph pairs(x: f32[M, 8, 2]) {
+  even, odd = split(x, [1, 1])
+  inverse = 1 / odd
+  y = concat(inverse, log(even), axis = -1)
+  return y
+}"""
+    model = build(text, target, tmp_path, "--check-finite")
+    x = np.ones((3, 8, 2))
+    assert run(model, {"x": Tensor.near("f32", x)}).returncode == 0
+    x[2, 5, 1] = 0
+    assert re.search(r"inverse.*\[2, 5, 0\]", run(model, {"x": Tensor.near("f32", x)}).stderr)
+
+
+@pytest.mark.parametrize("target", EVERYWHERE)
 def test_a_mask_is_no_fault_and_hides_none(target, tmp_path):
     text = """graph masked(x: f16[M, 16], w: f16[16, 16], keep: f16[16]) {
   scores = softmax(minimum(matmul(x, w) + cast(select(keep > 0, 0, -inf), f16), 30))

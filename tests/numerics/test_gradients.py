@@ -68,7 +68,7 @@ def models(expression, folder, signature=SIGNATURE, definitions=""):
 
 def test_every_gradient_has_a_case():
     library = "".join(path.read_text() for path in (ROOT / "frontend/library").glob("*.ir"))
-    assert set(re.findall(r"^gradient (\w+)", library, re.MULTILINE)) == CASES.keys() | FP8_RECIPES | SERVED
+    assert set(re.findall(r"^gradient (\w+)", library, re.MULTILINE)) == CASES.keys() - {"slice"} | FP8_RECIPES | SERVED
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -7,7 +7,7 @@ from differential import compare, own_flags
 from harness import GPU, ROOT, TARGETS, plans_differ_on_sm_89
 
 GRAPHS = sorted((ROOT / "tests/numerics/graphs").glob("*.ir"))
-SANITIZED_SAMPLE = "indexed", "over_nothing", "quantise", "row_widths", "transposes", "windows"
+SANITIZED_SAMPLE = "batches", "heads", "indexed", "over_nothing", "quantise", "row_widths", "transposes", "windows"
 each_graph = pytest.mark.parametrize("source", GRAPHS, ids=lambda path: path.stem)
 
 

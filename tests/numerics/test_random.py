@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import random_experts
 import random_graph
+import random_layouts
 from differential import compare, shrink
 from harness import GPU, ROOT, fp8c, optional_passes
 from random_graph import RECIPES
@@ -85,6 +86,18 @@ def test_passes_with_experts(graph_seed, tmp_path):
 def test_kernels_with_experts(graph_seed, target, tmp_path):
     """An expert's part of a buffer may be misaligned, which UBSan reports as a GPU would."""
     check(*draw(graph_seed, random_experts), target, tmp_path, reference="rewritten")
+
+
+@pytest.mark.long(unless=lambda graph_seed: graph_seed < 36)
+def test_passes_over_many_axes(graph_seed, tmp_path):
+    check_passes(graph_seed, tmp_path, kind=random_layouts)
+
+
+@pytest.mark.long(unless=lambda graph_seed: graph_seed < 10)
+@pytest.mark.gpu_short
+@pytest.mark.parametrize("target", ["sanitized", GPU])
+def test_kernels_over_many_axes(graph_seed, target, tmp_path):
+    check(*draw(graph_seed, random_layouts), target, tmp_path, reference="rewritten")
 
 
 def test_every_recipe_is_drawn():

@@ -110,9 +110,10 @@ def test_own_recipes_are_near_bf16(recipe, target, tmp_path):
 @pytest.mark.parametrize("target", ["sanitized", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_updates_read_only_old_state(target, tmp_path):
     source = ROOT / "tests/numerics/updates.ir"
-    for name, model in ("want", Model(source, "eval", tmp_path)), ("got", Model(source, target, tmp_path)):
-        for step in range(2):
-            model(random_inputs(source.read_text(), {}, step), "--state", tmp_path / name)
+    oracle, model = Model(source, "eval", tmp_path), Model(source, target, tmp_path)
+    for step in range(2):
+        inputs = random_inputs(source.read_text(), {}, step)
+        assert_same(model(inputs, "--state", tmp_path / "got"), oracle(inputs, "--state", tmp_path / "want"))
     assert_same(tensors.load(tmp_path / "got"), tensors.load(tmp_path / "want"))
 
 

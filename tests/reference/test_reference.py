@@ -14,7 +14,7 @@ REFERENCE = ROOT / "tests/reference"
 CASES = sorted(path.parent for path in REFERENCE.rglob("case.json"))
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 SWITCH_SAMPLE = "both_layouts_delayed", "dequantise_then_matmul", "per_channel_checkpoint", "linear_rowwise"
-SWITCH_SAMPLE += ("experts_layer",)
+SWITCH_SAMPLE += "experts_layer", "general_ops"
 
 
 def specification(case):
