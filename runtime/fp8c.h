@@ -63,6 +63,7 @@ typedef struct {
   unsigned entries; /* Bit e: entry point e uses this tensor. */
   int rank;
   fp8c_extent shape[6];
+  unsigned unread; /* Bit e: entry point e takes this input but does not read it, so it may be NULL there. */
 } fp8c_tensor;
 
 typedef struct {

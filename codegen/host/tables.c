@@ -44,8 +44,9 @@ static const char *tensor_text(const Text *out, const fp8c_tensor *tensor) {
   Text shape = text_new(out->arena);
   for (int axis = 0; axis < MAX(tensor->rank, 1); axis++)
     text_join(&shape, ", ", extent_text(out, tensor->shape[axis]));
-  return TEXT("&(const fp8c_tensor){sizeof(fp8c_tensor), \"%s\", %s, %s, 0x%x, %d, {%s}}", tensor->name,
-              roles[tensor->role], dtypes[tensor->type].constant, tensor->entries, tensor->rank, shape.data);
+  return TEXT("&(const fp8c_tensor){sizeof(fp8c_tensor), \"%s\", %s, %s, 0x%x, %d, {%s}, 0x%x}", tensor->name,
+              roles[tensor->role], dtypes[tensor->type].constant, tensor->entries, tensor->rank, shape.data,
+              tensor->unread);
 }
 
 static void emit_interface(Text *out, const fp8c_descriptor *descriptor) {
@@ -236,7 +237,7 @@ static void emit_program(Text *out, const Plan *plan, const Targets *targets, co
 }
 
 void emit_host_code(Text *out, const Plan *plan, const Targets *targets, const char *prefix) {
-  const fp8c_descriptor *descriptor = descriptor_from_graph(plan->graph);
+  const fp8c_descriptor *descriptor = descriptor_from_plan(plan);
   text_print(out,
              "// Graph %s, compiled by fp8c. An extent is {factor, powers of the open dimensions}.\n"
              "#include \"embed.h\"\n#include \"program.h\"\n\n",

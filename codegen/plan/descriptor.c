@@ -56,6 +56,18 @@ fp8c_descriptor *descriptor_from_graph(const Graph *graph) {
   return descriptor;
 }
 
+fp8c_descriptor *descriptor_from_plan(const Plan *plan) {
+  fp8c_descriptor *descriptor = descriptor_from_graph(plan->graph);
+  EACH (planned, plan->buffers) {
+    const Buffer *buffer = &planned->layout;
+    fp8c_tensor *tensor = buffer->space == SPACE_TENSOR ? (fp8c_tensor *)descriptor->tensors[buffer->tensor] : NULL;
+    if (tensor && tensor->role == FP8C_INPUT &&
+        (buffer->first_launch == NO_LAUNCH || plan->launches.items[buffer->last_launch].entry != FP8C_BACKWARD))
+      tensor->unread = tensor->entries & BACKWARD;
+  }
+  return descriptor;
+}
+
 // Experts' values are told as one: a stack, or all of their rows in turn.
 static Node *over_experts(Arena *arena, const Node *node) {
   Node *whole = arena_copy(arena, node, sizeof *node);

@@ -169,6 +169,7 @@ static const Option table[] = {
   {"--recipe",       "NAME",      COMPILE | EVAL, TEXT(instantiation.recipe), "how each linear uses FP8: {recipes}, or your own"},
   {"--train",        "[=NAMES]",  COMPILE | EVAL | COMPARE, set_train, offsetof(Options, passes.gradients.differentiated), "also build backward, for every wide input that is not const, or for these"},
   {"--accumulate",   "NAMES",     COMPILE | EVAL, add_names, offsetof(Options, passes.gradients.accumulated), "backward adds into these inputs' gradients, which are f32"},
+  {"--keep-casts",   "NAMES",     COMPILE,        add_names, offsetof(Options, kept), "prepare casts these weights, once for all the steps until they change"},
   {"--recompute",    "WHAT",      COMPILE | EVAL, set_recompute, 0,    "the FP8 copies that backward casts again: auto (the fastest), weights or all"},
   {"--target",       "LIST",      COMPILE,        TEXT(targets),       "{targets}; or cpu, which plays sm_90; or cpu:LIST (default: the GPU present, else sm_90)"},
   {"--tuning",       "FILE",      COMPILE,        TEXT(tuning),        "build in the choices that fp8c tune made"},

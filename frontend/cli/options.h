@@ -32,7 +32,7 @@ typedef struct {
   PassChoices passes;
   Instruments instruments;
   Granularity granularity;
-  Names rule_files, included, excluded;
+  Names rule_files, kept, included, excluded;
   bool help, version, list_passes, verbose, gpu_only;
   Table given; // By spelling, the value of each option on the command line, or "".
 } Options;

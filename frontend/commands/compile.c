@@ -95,6 +95,19 @@ static void after_pass(void *state, const Pipeline *pipeline, int pass, bool was
     graph_print(&job->dumps, graph, graph_name_nodes(graph, NULL), NULL);
 }
 
+// Once their gradients are derived, they are const inputs like any other.
+static bool keep_casts(Graph *graph, Names kept) {
+  EACH (name, kept) {
+    Port *found = NULL;
+    EACH (input, graph->inputs)
+      found = input->role == ROLE_INPUT && text_equal(input->name, *name) ? input : found;
+    if (!found)
+      return fail_usage(graph->context, "--keep-casts: '%s' is not an input", *name);
+    found->constant = true;
+  }
+  return true;
+}
+
 static bool make_plan(Job *job) {
   Context *context = job->context;
   Pipeline pipeline;
@@ -105,7 +118,7 @@ static bool make_plan(Job *job) {
     pipeline.graph->remarks = NEW(context->arena, Remarks);
   job->dumps = text_new(context->arena);
   job->report.source = pipeline.source;
-  bool ok = passes_run(&pipeline, after_pass, job);
+  bool ok = passes_run(&pipeline, after_pass, job) && keep_casts(pipeline.graph, job->options->kept);
   if ((job->dumps.length && !file_write(context, "-", job->dumps.data, job->dumps.length)) || !ok)
     return false;
   note_missing_block_modes(&pipeline);

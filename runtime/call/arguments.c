@@ -54,7 +54,7 @@ static fp8c_status check_memory(const Program *program, const fp8c_call *call, c
   for (int i = 0; i < program->descriptor.tensor_count; i++) {
     const fp8c_tensor *tensor = program->descriptor.tensors[i];
     uintptr_t start = (uintptr_t)call->tensors[i], bytes = (uintptr_t)tensor_bytes(tensor, call->dimensions);
-    if (tensor->entries >> call->entry & 1)
+    if ((tensor->entries & ~tensor->unread) >> call->entry & 1)
       RETURN_IF_FAILED(add_range(ranges, &count, (Range){tensor->name, start, start + bytes, tensor_is_written(tensor)},
                                  FP8C_TENSOR_ALIGNMENT));
   }

@@ -96,6 +96,7 @@ def test_bad_source(source, cause, folder):
         ("model.ir -o m.so -DM=2147483648", "from 0 to 2^31 - 1"),
         ("model.ir --emit=ir --recipe=fp4", "the recipes are: none, tensorwise"),
         ("model.ir --emit=ir --train=z", "'z' is not an input"),
+        ("model.ir --emit=ir --keep-casts=z", "'z' is not an input"),
         ("model.ir --emit=ir --accumulate=x", "needs --train"),
         ("model.ir --emit=ir --train --recompute=some", "auto, weights or all"),
         ("eval model.ir in.safetensors -o out --state ./out", "are both"),

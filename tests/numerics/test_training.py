@@ -95,6 +95,17 @@ def test_accumulate_adds_into_an_f32_gradient(recipe, target, tmp_path):
     tensors.assert_meets("w.grad", model(no_tokens | {"w.grad": total})["w.grad"], total, EXACT)
 
 
+@pytest.mark.long(unless=lambda recipe: recipe == "tensorwise")
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("recipe", ["tensorwise", "rowwise", "rowwise_with_gw_hp", "blockwise"])
+def test_kept_casts_are_made_in_prepare_and_change_no_bits(recipe, target, tmp_path):
+    flags = [*SIZES, "--train", f"--recipe={recipe}"]
+    plan = fp8c(LINEAR, *flags, "--keep-casts=w", "--emit=plan").stdout
+    assert set(re.findall(r"^kernel (\w+) .*\bw\.codes", plan, re.MULTILINE)) == {"prepare"}
+    plain = Model(LINEAR, target, tmp_path, flags)(batch(0))
+    assert_same(Model(LINEAR, target, tmp_path, [*flags, "--keep-casts=w"])(batch(0)), plain)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("recipe", ["static_input", "mixed", "cautious"])
 def test_own_recipes_are_near_bf16(recipe, target, tmp_path):
