@@ -1,10 +1,14 @@
 """The back end's translation, with recipe none so that eager PyTorch is the reference."""
 
+import copy
+import functools
+
 import pytest
 import torch
 from networks import WAYS, WIDTH, assert_same, batch, blocks, decibels, gradients, in_fp8, least_decibels
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import fp8c
 
@@ -146,15 +150,48 @@ def test_an_input_may_change_before_backward():
     assert least_decibels(got, wanted) > 100
 
 
+def residual_gradients(layer, autocasts):
+    x = batch().requires_grad_()
+    h = x * 1
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocasts):
+        h += layer(h)
+    return torch.autograd.grad(h, [x, *(p for p in layer.parameters() if p.requires_grad)], x.detach())
+
+
+@pytest.mark.long(unless=lambda way, recipe: (way == "convert") == (recipe == "rowwise") and way != "compiled")
+@pytest.mark.parametrize("recipe", ["none", "rowwise"])
+@pytest.mark.parametrize("way", [*WAYS, "compiled"])
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_caller_may_overwrite_an_input_where_pytorch_allows_it(way, recipe, is_frozen):
+    wide = nn.Linear(WIDTH, WIDTH).requires_grad_(not is_frozen)
+    fast = in_fp8(copy.deepcopy(wide), way.replace("compiled", "convert"), recipe)
+    fast = torch.compile(fast) if way == "compiled" else fast
+    got, wanted = (residual_gradients(layer, autocasts=not is_frozen) for layer in (fast, wide))
+    assert least_decibels(got, wanted) > (40 if recipe == "none" else 20)
+
+
 @pytest.mark.parametrize("way", WAYS)
-def test_an_input_that_changes_outside_the_graph_is_refused(way):
-    fast = in_fp8(nn.Linear(WIDTH, WIDTH), way, "none")
-    fast = torch.compile(fast) if way == "convert" else fast
-    h = batch().requires_grad_() * 1
-    with torch.autocast("cpu", torch.bfloat16):
-        h += fast(h)
+def test_an_overwritten_input_that_backward_needs_is_refused(way):
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        h.sum().backward()
+        residual_gradients(in_fp8(nn.Linear(WIDTH, WIDTH), way, "none"), autocasts=False)
+
+
+def test_a_checkpoint_that_dynamo_cannot_trace_is_named():
+    layer = nn.Linear(WIDTH, WIDTH)
+
+    def block(x):
+        torch._dynamo.graph_break()
+        return layer(x)
+
+    with pytest.warns(UserWarning, match="checkpointed code out of FP8.*graph_break"):
+        compiled(lambda x: checkpoint(block, x, use_reentrant=False))(batch())
+
+
+def test_keywords_of_later_releases_are_ignored():
+    layer, backend = nn.Linear(WIDTH, WIDTH), functools.partial(torch._dynamo.lookup_backend("fp8c"), name="model")
+    with torch.no_grad():
+        assert 20 < decibels(torch.compile(layer, backend=backend)(batch()), layer(batch())) < 40
+    backend.func.reset()  # Dynamo does not find it behind the wrapper.
 
 
 def test_second_derivatives_are_refused():

@@ -123,8 +123,7 @@ def test_checkpointing_changes_nothing(way, device):
         with torch.no_grad():
             fast(ids, use_cache=False)
         assert not any(history.any() for history in fp8c.state_dict(model).values())
-        with torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True):
-            fast(ids, labels=ids, use_cache=False).loss.backward()
+        fast(ids, labels=ids, use_cache=False).loss.backward()
         results.append((block_of(model).experts.down_proj.grad, fp8c.state_dict(model)))
     assert results[1][1]["model.layers.0.mlp.experts.down_proj.grad_amax"][:, 0].all()
     assert_same(*results)

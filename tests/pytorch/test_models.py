@@ -3,6 +3,7 @@
 import copy
 import functools
 import statistics
+import warnings
 
 import pytest
 import torch
@@ -109,18 +110,41 @@ def test_blockwise_is_as_close_as_rowwise(way, device):
     assert_as_close_as_torchao(model, wide, [ids], "rowwise")
 
 
+@pytest.mark.long(unless=lambda way: way == "convert")
+@pytest.mark.parametrize("way", ["convert", "backend", "block by block"])
+def test_trainer_with_checkpointing(way, tmp_path):
+    model, rows = llama(), [{"input_ids": ids, "labels": ids} for ids in torch.randint(WORDS, (8, 16))]
+    if way == "convert":
+        fp8c.convert(model, "delayed")
+    for module in {"convert": [], "backend": [model], "block by block": model.model.layers}[way]:
+        module.compile(backend="fp8c", options={"recipe": "delayed"})
+    settings = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "max_steps": 2, "save_steps": 2}
+    settings |= {"activation_checkpointing": True, "bf16": True, "use_cpu": True, "report_to": []}
+    transformers.Trainer(model, transformers.TrainingArguments(tmp_path, **settings), train_dataset=rows).train()
+    assert fp8c.report(model).wide_modules == ["lm_head"] * (way == "block by block")
+    assert {int(history.count_nonzero()) for history in fp8c.state_dict(model).values()} == {4}
+    assert_same(
+        transformers.LlamaForCausalLM.from_pretrained(tmp_path / "checkpoint-2").state_dict(), model.state_dict()
+    )
+
+
+def test_generate_says_when_it_bypasses_the_back_end():
+    model, ids = llama(), torch.randint(WORDS, (1, 4))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "generate bypasses")
+        wanted = torch.compile(model).generate(ids, max_new_tokens=2)
+        assert not hasattr(torch.compile(nn.ReLU(), backend="fp8c"), "generate")
+    with pytest.warns(UserWarning, match=r"generate bypasses.*model\.compile"):
+        assert_same(torch.compile(model, backend="fp8c").generate(ids, max_new_tokens=2), wanted)
+
+
 @pytest.mark.long
-def test_llama_with_checkpointing_and_a_filter():
-    model, ids = llama(), torch.randint(WORDS, (4, 32))
-    model.gradient_checkpointing_enable()
-    fast = torch.compile(model, backend="fp8c", options={"filter": lambda name, _: name != "lm_head"})
-    with pytest.warns(UserWarning, match="Dynamo skipped checkpointed code"):
-        step(fast, ids)
-    torch.compiler.reset()
-    torch._dynamo.utils.counters.clear()
-    with torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True):
-        step(fast, ids)
-    assert fp8c.report(model).wide_modules == ["lm_head"]
+def test_a_model_that_is_compiled_in_place_generates_in_fp8():
+    model, ids = llama().eval(), torch.randint(WORDS, (1, 4))
+    model.compile(backend="fp8c")
+    model.generate(ids, max_new_tokens=3, min_new_tokens=3)
+    operators = count_operators(lambda: model.generate(ids, max_new_tokens=3, min_new_tokens=3))
+    assert operators["fp8c::forward"] and not operators["aten::mm"]
 
 
 @pytest.mark.network

@@ -155,9 +155,6 @@ def test_copies_have_state_of_their_own(way, duplicate, device):
     model = in_fp8(blocks(device), way, "delayed")
     train(model, device, range(2))
     twin = duplicate(model)
-    if (way, duplicate) == ("backend", copy.deepcopy):  # PyTorch drops a parameter's attributes.
-        assert not fp8c.state_dict(twin)
-        fp8c.load_state_dict(twin, fp8c.state_dict(model))
     assert_same(train(twin, device, range(2, 4)), train(model, device, range(2, 4)))
     assert pushes(model) == pushes(twin) == {4}
 

@@ -2,11 +2,13 @@
 
 import torch
 
+from fp8c import exported  # noqa: F401  (It registers an operator.)
 from fp8c.backend import backend as _backend
 from fp8c.command import CompileError
 from fp8c.comparison import Comparison, compare
-from fp8c.conversion import Linear, convert
+from fp8c.conversion import Linear, convert, revert
 from fp8c.functional import linear
+from fp8c.keeping import keep_casts
 from fp8c.layer import Layer, compile, load
 from fp8c.readings import Stats, check_finite, stats
 from fp8c.reporting import Report, report
@@ -23,10 +25,12 @@ __all__ = [
     "compare",
     "compile",
     "convert",
+    "keep_casts",
     "linear",
     "load",
     "load_state_dict",
     "report",
+    "revert",
     "state_dict",
     "stats",
 ]

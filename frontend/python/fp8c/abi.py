@@ -42,6 +42,7 @@ class TensorInfo(ctypes.Structure):
         ("entries", c_uint),
         ("rank", c_int),
         ("shape", Extent * 6),
+        ("unread", c_uint),  # Not in release 0.1.0.
     )
 
 

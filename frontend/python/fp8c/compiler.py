@@ -8,7 +8,7 @@ import pathlib
 import struct
 import tempfile
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,12 +23,14 @@ OWN_FLAGS = (
     "--graph",
     "--train",
     "--accumulate",
+    "--keep-casts",
     "--target",
     "--emit",
     "--help",
     "--version",
     "--list-passes",
 )
+SETTLED: dict[Any, Any] = {}  # The runner for each kind of call. They hold builds, and are forgotten with those.
 
 
 class Program(NamedTuple):
@@ -51,6 +53,7 @@ def checked_flags(flags: Sequence[str], *also_refused: str) -> tuple[str, ...]:
             raise ValueError(f"write {flag} and its path as one flag: {flag}=PATH")
         if flag.startswith(READ_FILES):  # The file may have been edited.
             build.cache_clear()
+            SETTLED.clear()
     return tuple(
         f"{name}={os.path.abspath(path)}" if f"{name}=" in PATH_FLAGS else flag
         for flag in flags

@@ -1,16 +1,20 @@
 """Turns a model's linears and experts into FP8 ones, in place. Pickled models name Linear by this module."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from torch import nn
 
+from fp8c.classes import change_class, has_own_forward, plain_class
 from fp8c.converted import Converted, ConvertedLinear
 from fp8c.experts import are_known_experts, converted_class
+from fp8c.layer import Layer
 from fp8c.recipes import Choices, Filter
 from fp8c.roles import USUALLY_WIDE, checked_roles
 from fp8c.selection import select, warn_of_what_is_left
+from fp8c.state import Stateful
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -42,6 +46,16 @@ def replacements() -> dict[type[nn.Module], type[Converted]]:
     return {nn.Linear: Linear, conv1d.Original: conv1d.Conv1D}
 
 
+def _settle_fast_paths(model: nn.Module) -> None:
+    """In inference, PyTorch's encoder layer reads its linears' weights itself, unless its activation is unusual."""
+    for layer in model.modules():
+        if isinstance(layer, nn.TransformerEncoderLayer):
+            activation = vars(layer).pop("_activation_before_fp8", layer.activation_relu_or_gelu)
+            if isinstance(layer.linear1, Converted) or isinstance(layer.linear2, Converted):
+                vars(layer)["_activation_before_fp8"], activation = activation, 0
+            layer.activation_relu_or_gelu = activation
+
+
 def convert(
     model: Model,
     recipe: str = "rowwise",
@@ -59,10 +73,31 @@ def convert(
     choices, classes, roles = Choices(recipe, recompute, flags), replacements(), checked_roles(keep_wide)
     chosen = select(model, tuple(classes), filter, roles)
     for name, module in chosen.items():
-        if not isinstance(module, Converted) and "forward" not in vars(module):
-            kind = type(module)
-            module.__class__ = converted_class(kind) if are_known_experts(module) else classes.get(kind, kind)
+        kind = plain_class(module)
+        if not isinstance(module, Converted) and has_own_forward(module):
+            change_class(module, converted_class(kind) if are_known_experts(module) else classes.get(kind, kind))
         if isinstance(module, Converted):
             module._choose(choices, name)
+    _settle_fast_paths(model)
     warn_of_what_is_left(model, chosen, roles)
+    return model
+
+
+def revert(model: Model) -> Model:
+    """Gives converted modules their own classes back, with the same parameters and hooks, and returns the model."""
+    originals: dict[type, type] = {converted: original for original, converted in replacements().items()}
+    left = []
+    for name, module in model.named_modules():
+        kind = plain_class(module)
+        if original := originals.get(kind) or vars(kind).get("fp8c_original"):
+            change_class(module, original)
+        elif isinstance(module, Stateful) and not isinstance(module, Layer):
+            left.append(f"{name} ({kind.__name__})")
+            continue
+        if not isinstance(module, Layer):
+            for attribute in [each for each in vars(module) if each.startswith(("fp8c_", "_fp8c_"))]:
+                delattr(module, attribute)
+    _settle_fast_paths(model)
+    if left:
+        warnings.warn(f"fp8c cannot revert these, as convert did not make them: {', '.join(left)}", stacklevel=2)
     return model

@@ -39,11 +39,17 @@ class Port(NamedTuple):
     role: Role
     dtype: torch.dtype
     extents: tuple[Extent, ...]
+    is_constant: bool
+    is_needed_in_backward: bool  # A constant always is: backward finds what prepare has made by it.
 
     @staticmethod
     def read(place: int, info: abi.TensorInfo) -> "Port":
         extents = tuple(map(Extent.read, info.shape[: info.rank]))
-        return Port(place, info.name.decode(), Role(info.role), tables().dtypes[info.type], extents)
+        unread = info.unread if info.size > abi.TensorInfo.unread.offset else 0
+        is_constant = bool(info.entries >> Entry.PREPARE & 1)
+        is_needed = is_constant or not unread >> Entry.BACKWARD & 1
+        dtype = tables().dtypes[info.type]
+        return Port(place, info.name.decode(), Role(info.role), dtype, extents, is_constant, is_needed)
 
     def shape(self, dimensions: Dimensions) -> list[Any]:
         return [extent.size(dimensions) for extent in self.extents]
@@ -98,7 +104,6 @@ class Library:
             raise ValueError(f"this model was compiled by a newer fp8c (interface {descriptor.abi_version})")
         self.name: str = descriptor.graph_name.decode()
         self.device_type = "cpu" if descriptor.targets == b"cpu" else "cuda"
-        self.prepares = bool(descriptor.entries >> Entry.PREPARE & 1)
         self.trains = bool(descriptor.entries >> Entry.BACKWARD & 1)
         self.dimension_names = [name.decode() for name in descriptor.dimension_names[: descriptor.dimension_count]]
         self.saved_terms = [Extent.read(term) for term in descriptor.saved_terms[: descriptor.saved_term_count]]
@@ -107,16 +112,27 @@ class Library:
         self.inputs, self.outputs, self.state = map(self._with_role, (Role.INPUT, Role.OUTPUT, Role.STATE))
         self.output_gradients = self._with_role(Role.OUTPUT_GRADIENT)
         self.input_gradients = self._with_role(Role.INPUT_GRADIENT, Role.ACCUMULATOR)
+        self.kept_names: set[str] = set()  # The inputs that are constant only inside keep_casts. Its builder knows.
+        self._call, self._fallback_gemms = descriptor.call, descriptor.fallback_gemms
         self._models: dict[int, ctypes.c_void_p] = {}
 
     def _with_role(self, *roles: Role) -> list[Port]:
         return [port for port in self.ports if port.role in roles]
 
+    def ports_of(self, entry: Entry) -> tuple[list[Port], list[Port]]:
+        """Those that the entry point is given, and its results."""
+        if entry == Entry.PREPARE:
+            return [port for port in self.inputs if port.is_constant], []
+        if entry == Entry.FORWARD:
+            return self.inputs + self.state, self.outputs
+        needed = [port for port in self.inputs if port.is_needed_in_backward]
+        return needed + self.state + self.output_gradients, self.input_gradients
+
     def _check(self, status: int) -> None:
         if status:
             raise RuntimeError(f"{self.name}: {self.descriptor.error().decode()}")
 
-    def _model_on(self, device: torch.device) -> ctypes.c_void_p:
+    def model_on(self, device: torch.device) -> ctypes.c_void_p:
         """Models stay open for good: a CUDA graph may hold their kernels."""
         index = device.index or 0
         if index not in self._models:
@@ -169,9 +185,12 @@ class Library:
         return prepared
 
     def enqueue(self, call: abi.Call, device: torch.device) -> None:
-        model = self._model_on(device)
-        self._check(self.descriptor.call(model, call))
-        if self.descriptor.fallback_gemms(model):
+        self.enqueue_on(self.model_on(device), call)
+
+    def enqueue_on(self, model: ctypes.c_void_p, call: abi.Call) -> None:
+        if status := self._call(model, call):
+            self._check(status)
+        if self._fallback_gemms(model):
             warnings.warn(f"{self.name}: cuBLASLt refused a GEMM, so a much slower kernel ran it", stacklevel=1)
 
 

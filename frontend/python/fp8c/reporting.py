@@ -11,7 +11,7 @@ from fp8c.conversion import replacements
 from fp8c.converted import Converted
 from fp8c.roles import says_expert
 from fp8c.state import named_modules
-from fp8c.weights import multiplying_weights
+from fp8c.weights import is_wrapped, multiplying_weights
 
 
 class Taken(NamedTuple):
@@ -76,14 +76,15 @@ def _survey(whole: Report, model: nn.Module) -> None:
     for prefix, module in named_modules(model):
         name, weights = prefix.rstrip("."), multiplying_weights(module)
         has_experts = says_expert(name, type(module).__name__)
-        in_fp8 = {key: isinstance(module, Converted) or hasattr(weight, "fp8c_ran") for key, weight in weights.items()}
+        is_converted = isinstance(module, Converted) and not any(map(is_wrapped, weights.values()))
+        in_fp8 = {key: is_converted or hasattr(weight, "fp8c_ran") for key, weight in weights.items()}
         for key, weight in weights.items():
             used = _share_of_experts_used(model, module, weight) if has_experts and weight.dim() == 3 else 1
             multiplications[in_fp8[key]] += used * weight.numel()
-        if isinstance(module, Converted):
-            whole.converted[name] = module.fp8c_recipe
+        if is_converted:
+            whole.converted[name] = str(module.fp8c_recipe)
         elif isinstance(module, tuple(replacements())):
-            whole.wide_modules += [] if hasattr(module.weight, "fp8c_ran") else [name]
+            whole.wide_modules += [] if any(hasattr(each, "fp8c_ran") for each in module.parameters()) else [name]
         elif has_experts and not all(in_fp8.values()):
             whole.wide_modules.append(name)
         if hasattr(module, "fp8c_left") and name in whole.wide_modules:

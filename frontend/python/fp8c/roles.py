@@ -51,13 +51,18 @@ def _takes_a_top_k(module: nn.Module) -> bool:
     return any(code and "topk" in code.co_names for code in codes)
 
 
+def _matrix_shape(module: nn.Module) -> tuple[int, ...] | None:
+    weight = getattr(module, "weight", None)
+    if not isinstance(weight, Tensor) or nn.parameter.is_lazy(weight):
+        return None
+    return tuple(weight.shape) if weight.dim() == 2 else None
+
+
 def _is_router(words: Sequence[str], path: Sequence[nn.Module], outputs: int) -> bool:
     """`path` has the modules from the model down to the linear, and `words` their names."""
     *outer, parent, linear = path
-    shapes = [getattr(child, "weight", None) for child in parent.children() if child is not linear]
-    shapes = [weight.shape for weight in shapes if isinstance(weight, Tensor) and weight.dim() == 2]
-    assert isinstance(linear.weight, Tensor)
-    has_twin = linear.weight.shape in shapes  # As a SwiGLU's gate has.
+    shapes = [_matrix_shape(child) for child in parent.children() if child is not linear and _matrix_shape(child)]
+    has_twin = _matrix_shape(linear) in shapes  # As a SwiGLU's gate has.
     counts, chooses = _counts_of_experts(parent), _takes_a_top_k(parent)
     if not has_twin and (counts or chooses) and (outputs in counts or words[-1] in ("gate", "gating")):
         return True

@@ -2,17 +2,17 @@
 
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from fp8c.activation import Funcs
-from fp8c.autograd import run_program
+from fp8c.autograd import Runner, settled_once
 from fp8c.compiler import Program, target_for
 from fp8c.converted import computed_type
+from fp8c.step import Step
 from fp8c.tables import tables
-from fp8c.tracing import one_node
 
 
 @functools.cache
@@ -66,7 +66,37 @@ def _source(
     return f"{activation}graph experts({declarations}) {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
-@one_node
+def _check(x: Tensor, route: Mapping[str, Tensor], features: int) -> None:
+    if x.dim() != 2 or x.shape[1] != features:
+        raise ValueError(f"input must be [tokens, {features}], not {list(x.shape)}")
+    for name in route.keys() - {"ends"}:
+        if route[name].dim() != 2 or route[name].shape != (x.shape[0], route["expert"].shape[-1]):
+            raise ValueError(f"{name} must be [{x.shape[0]}, choices], not {list(route[name].shape)}")
+    if "share" in route and route["share"].dtype not in tables().wide_type_names:
+        raise TypeError(f"share must be float32, float16 or bfloat16, not {route['share'].dtype}")
+
+
+@settled_once
+def _stacks(
+    inputs: Sequence[Tensor],
+    state: Mapping[str, Tensor],
+    kept: tuple[int, ...],
+    names: tuple[str, ...],
+    flags: tuple[str, ...],
+    transposed: bool,
+    activation: Funcs,
+    origin: str,
+) -> Runner:
+    tensors, types = dict(zip(names, inputs, strict=True)), tables().wide_type_names
+    route = {name: tensors[name] for name in names if name in ("ends", "expert", "share")}
+    x, weights = inputs[0], {name: tensors[name] for name in names[1:] if name not in route}
+    _check(x, route, next(iter(weights.values())).shape[1 if transposed else 2])
+    warn_if_experts_are_slow(x.device)
+    computed_in = types[computed_type({"input": x, **weights})]
+    source = _source(tensors, computed_in, transposed, dict(activation).get(computed_in, ""), types[x.dtype])
+    return Step(Program("experts.ir", source, flags, names), inputs, state, origin=origin, kept=kept)
+
+
 def run_stacks(
     flags: tuple[str, ...],
     x: Tensor,
@@ -81,20 +111,6 @@ def run_stacks(
 
     `route` has `ends` [E], for a result [M, N]; or `expert` [M, C], for [M, C, N]; or that and `share`, for their sum.
     """
-    first = next(iter(weights.values()))
-    features = first.shape[1 if transposed else 2]
-    if x.dim() != 2 or x.shape[1] != features:
-        raise ValueError(f"input must be [tokens, {features}], not {list(x.shape)}")
-    for name in route.keys() - {"ends"}:
-        if route[name].dim() != 2 or route[name].shape != (x.shape[0], route["expert"].shape[-1]):
-            raise ValueError(f"{name} must be [{x.shape[0]}, choices], not {list(route[name].shape)}")
-    if "share" in route and route["share"].dtype not in tables().wide_type_names:
-        raise TypeError(f"share must be float32, float16 or bfloat16, not {route['share'].dtype}")
-    warn_if_experts_are_slow(x.device)
-    names = tables().wide_type_names
-    computed_in = names[computed_type({"input": x, **weights})]
     indices = {name: _as_i32(name, tensor) for name, tensor in route.items() if name != "share"}
     tensors = {"input": x, **route, **indices, **weights}
-    source = _source(tensors, computed_in, transposed, dict(activation).get(computed_in, ""), names[x.dtype])
-    program = Program("experts.ir", source, flags, tuple(tensors))
-    return run_program(tuple(program), list(tensors.values()), state, origin=origin)[0]
+    return _stacks(list(tensors.values()), state, tuple(tensors), flags, transposed, activation, origin)[0]

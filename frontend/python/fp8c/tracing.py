@@ -1,15 +1,30 @@
-"""Dynamo's decorators, with their types."""
+"""Tells whether PyTorch is tracing or watching a call, and has Dynamo's decorators, with their types."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 import torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 # AOTAutograd's cache overlooks fp8c's calls inside a checkpoint, and would give back an earlier process's libraries,
 # which may be outdated or gone. This becomes part of its key.
 _PROCESS = uuid.uuid4().hex
+
+
+def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
+    return all(type(tensor) in _PLAIN_TYPES for tensor in tensors) and not torch._C._is_tracing()
+
+
+def is_intercepted() -> bool:
+    """Whether a call must pass through PyTorch's dispatcher, for a compiler or a mode to see it."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def is_recording() -> bool:
+    """Whether the trace will outlast the process."""
+    return torch.compiler.is_exporting() or torch._C._is_tracing()
 
 
 def one_node(function: Function) -> Function:

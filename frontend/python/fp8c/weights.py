@@ -14,8 +14,15 @@ def multiplying_weights(module: nn.Module) -> dict[str, Tensor]:
     return {
         name: weight
         for name, weight in module.named_parameters(recurse=False)
-        if sum(size > 1 for size in weight.shape) >= 2 and not any(word in name for word in ("bias", "embed", "scale"))
+        if not nn.parameter.is_lazy(weight)
+        and sum(size > 1 for size in weight.shape) >= 2
+        and not any(word in name for word in ("bias", "embed", "scale"))
     }
+
+
+def is_wrapped(weight: Tensor) -> bool:
+    """Whether it is of a class that holds other tensors, as torchao's quantised weights and DTensors are."""
+    return hasattr(type(weight), "__tensor_flatten__")
 
 
 def least_large_size(sizes_in_fp8: Collection[int]) -> int:

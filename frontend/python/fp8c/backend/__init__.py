@@ -8,8 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo import symbolic_convert
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource
 from torch.fx import GraphModule
 
+from fp8c import keeping
+from fp8c.backend import hooks
 from fp8c.backend.misses import loops_over_experts
 from fp8c.backend.naming import frame_name
 from fp8c.backend.rewrite import GraphRewriter, History, Rewriting
@@ -46,14 +51,11 @@ def _history_of(weight: Tensor, history: History) -> Tensor:
     return state[history.name]
 
 
-def _warn_of_skipped_checkpoints() -> None:
-    """No back end hears of a frame that Dynamo gives up on, but its reasons are counted."""
-    if any("Unsafe side effect" in reason for reason in torch._dynamo.utils.counters["unimplemented"]):
-        warnings.warn(
-            "Dynamo skipped checkpointed code that has side effects, so its linears are not in FP8; set "
-            "torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True, or use fp8c.convert",
-            stacklevel=1,
-        )
+def _guard_on_keeping() -> None:
+    """Has Dynamo compile the frame again, with other builds, when it first runs inside keep_casts."""
+    if translator := getattr(symbolic_convert.tls, "current_tx", None):
+        source = AttrSource(translator.import_source(keeping.__name__), "is_keeping")
+        install_guard(source.make_guard(GuardBuilder.CONSTANT_MATCH))
 
 
 def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,6 +79,7 @@ class Backend:
         example_inputs: Sequence[Any],
         mode: str | None = None,
         options: Mapping[str, Any] | None = None,
+        **_: Any,  # Later releases of PyTorch pass more, such as a name.
     ) -> Callable[..., Any]:
         from torch._inductor.compile_fx import compile_fx
 
@@ -88,6 +91,7 @@ class Backend:
         module = _editable_copy(module)
         placeholders = module.graph.find_nodes(op="placeholder")
         inputs = {node: place for place, node in enumerate(placeholders)}
+        _guard_on_keeping()
         histories = GraphRewriter(rewriting, module, inputs).rewrite()
         with ThreadPoolExecutor(MOST_COMPILERS) as pool:  # Tracing would compile them one by one.
             for job in [pool.submit(build, program, device, *flags) for program, device, flags in rewriting.builds]:
@@ -100,7 +104,6 @@ class Backend:
         with torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
             compiled: Any = compile_fx(module, [*example_inputs, *examples], config_patches=settings)
         GRAPHS.append(rewriting.report)
-        _warn_of_skipped_checkpoints()
         if "experts" not in rewriting.keep_wide and loops_over_experts(module.graph.nodes):
             rewriting.report.left_linears[frame_name().removesuffix(".forward")] = LOOPS
         for name, reason in rewriting.report.left_linears.items():
@@ -121,3 +124,4 @@ class Backend:
 
 
 backend = Backend()
+hooks.install(backend)

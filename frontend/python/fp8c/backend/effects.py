@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from fp8c.translate import example, op_name, stacked_linear
 
@@ -51,3 +51,25 @@ def is_barrier(node: Node) -> bool:
     ):
         return False
     return may_mutate(node) or example(node) is None or op_name(node) in ("_enter_autocast", "_exit_autocast")
+
+
+def narrow_inputs(graph: Graph) -> set[Node]:
+    """Under autocast, PyTorch's linear keeps a narrow copy of its input, so a caller may then overwrite that input.
+
+    This makes such copies of the graph's own inputs, and returns them. They must stay out of regions.
+    """
+    casts: dict[tuple[Node, torch.dtype], Node] = {}
+    made = set()
+    for node in list(graph.nodes):
+        casts = {} if may_mutate(node) else casts
+        x = node.args[0] if op_name(node) == "linear" and node.args else None
+        if not isinstance(x, Node) or x.op != "placeholder" or not getattr(example(node), "requires_grad", False):
+            continue
+        if (dtype := example(node).dtype) != example(x).dtype:
+            if (x, dtype) not in casts:
+                with graph.inserting_before(node), example(x).fake_mode:
+                    casts[x, dtype] = graph.call_method("to", (x, dtype))
+                    casts[x, dtype].meta["example_value"] = example(x).to(dtype)
+            node.update_arg(0, casts[x, dtype])
+            made.add(casts[x, dtype])
+    return made

@@ -10,7 +10,7 @@ from fp8c.backend.naming import frame_name, module_name
 from fp8c.backend.routers import PRODUCTS
 from fp8c.backend.stacked import GROUPED
 from fp8c.roles import says_expert
-from fp8c.translate import example, op_name
+from fp8c.translate import LINEARS, example, op_name
 
 CONVOLUTIONS = "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"
 _VIEWS = "getattr", "getitem", "t", "transpose", "permute", "view", "reshape", "unsqueeze", "expand", "contiguous"
@@ -22,6 +22,16 @@ def source_of(weight: Node) -> Node:
     while weight.op != "placeholder" and op_name(weight) in (*_VIEWS, *_CASTS) and weight.all_input_nodes:
         weight = weight.all_input_nodes[0]
     return weight
+
+
+def parameters_behind(weights: Iterable[Node]) -> set[Node]:
+    """The inputs that they are, or are computed from, as a pruned or normalised weight is. A product ends a path."""
+    seen, pending = set(), list(weights)
+    while pending:
+        if (node := pending.pop()) not in seen and op_name(node) not in (*PRODUCTS, *LINEARS, "run_program"):
+            seen.add(node)
+            pending += node.all_input_nodes
+    return {node for node in seen if node.op == "placeholder" and getattr(example(node), "ndim", 0) >= 2}
 
 
 def other_products(graph: Graph) -> dict[Node, torch.Tensor]:

@@ -9,20 +9,22 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from fp8c.autograd import run_program, training_flags
-from fp8c.backend.effects import may_mutate
-from fp8c.backend.misses import is_of_experts, other_products, source_of
+from fp8c.autograd import run_program
+from fp8c.backend.effects import may_mutate, narrow_inputs
+from fp8c.backend.misses import is_of_experts, other_products, parameters_behind, source_of
 from fp8c.backend.naming import module_name, origin_of, weight_name
 from fp8c.backend.regions import Region
 from fp8c.backend.routers import role_of_node
 from fp8c.backend.source import Source, write_source
 from fp8c.backend.stacked import Stacker
 from fp8c.compiler import Program, build
+from fp8c.keeping import could_be_kept, keeping_flags
 from fp8c.library import Port, open_library
 from fp8c.recipes import Choices, Filter
 from fp8c.reporting import Report, Taken
 from fp8c.roles import FILTERED, KEPT_WIDE
 from fp8c.stacks import warn_if_experts_are_slow
+from fp8c.step import training_flags
 from fp8c.translate import LINEARS, Translation, Untranslatable, example, op_name, translate
 from fp8c.weights import first_matrix, least_large_size
 
@@ -141,6 +143,8 @@ class GraphRewriter:
         for step in region.steps:
             step.guard()
         source = write_source(region, self.rewriting.choices, self.inputs.__contains__)
+        kept = [name for name, node in source.weights.items() if could_be_kept(example(node))]
+        source = source._replace(program=source.program._replace(flags=source.program.flags + keeping_flags(kept)))
         early_users = region.early_users()
         origin = origin_of(region, source).encoded() if self.rewriting.choices.needs_origins else ""
         self._record(region, source)
@@ -159,7 +163,7 @@ class GraphRewriter:
 
     def _record(self, region: Region, source: Source) -> None:
         weights, rewriting = list(source.weights.values()), self.rewriting
-        rewriting.weights.update(self.inputs[node] for node in map(source_of, weights) if node in self.inputs)
+        rewriting.weights.update(self.inputs[node] for node in parameters_behind(weights) if node in self.inputs)
         rewriting.sizes += [int(example(node).numel()) for node in weights]
         ops = [op_name(step.node) for step in region.steps]
         rewriting.report.taken.append(
@@ -193,12 +197,13 @@ class GraphRewriter:
         """Rewrites the graph, and returns the histories that it now takes after its own inputs."""
         _forget_size_queries(self.graph)
         Stacker(self.graph, self._takes_stacked).run()
+        casts = narrow_inputs(self.graph)
         for node in list(self.graph.nodes):
             if node.target is torch.ops.higher_order.tag_activation_checkpoint:
                 self._enter_checkpoint(node)
             elif node.op == "get_attr" and op_name(next(iter(node.users), node)) != "tag_activation_checkpoint":
                 self._note_hidden_linears(node)
-            elif node.op in ("call_function", "call_method"):
+            elif node.op in ("call_function", "call_method") and node not in casts:
                 if op_name(node) in LINEARS and isinstance(example(node), torch.Tensor):
                     self.roles.setdefault(node, role_of_node(node))
                 try:

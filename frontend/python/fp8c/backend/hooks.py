@@ -1,0 +1,68 @@
+"""Two additions to Dynamo, for cases in which it would never call the back end. Other back ends see no change."""
+
+import functools
+import warnings
+from typing import Any
+
+from torch._dynamo.eval_frame import OptimizedModule
+from torch._dynamo.exc import Unsupported
+from torch._dynamo.variables.higher_order_ops import CheckpointHigherOrderVariable
+
+_INNER = "_torchdynamo_orig_backend", "compiler_fn", "backend_compile_fn", "__self__"
+
+
+def _wraps(wrapper: object, backend: object) -> bool:
+    """Dynamo puts several layers around a back end, and DDP another."""
+    while wrapper is not None and wrapper is not backend:
+        wrapper = next((getattr(wrapper, name) for name in _INNER if hasattr(wrapper, name)), None)
+    return wrapper is backend
+
+
+def _watch_checkpoints(backend: object) -> None:
+    """What Dynamo cannot trace inside a checkpoint, it runs wide. transformers sets a context variable in each one."""
+    trace = CheckpointHigherOrderVariable._call_function
+
+    @functools.wraps(trace)
+    def trace_or_warn(self: Any, translator: Any, *arguments: Any, **options: Any) -> Any:
+        if not _wraps(translator.output.compiler_fn, backend):
+            return trace(self, translator, *arguments, **options)
+        self.allow_side_effects = True
+        try:
+            return trace(self, translator, *arguments, **options)
+        except Unsupported as error:
+            reason = str(error).partition("\n")[0]
+            warnings.warn(
+                f"fp8c leaves checkpointed code out of FP8, as Dynamo cannot trace it ({reason}); use fp8c.convert",
+                stacklevel=1,
+            )
+            raise
+
+    setattr(CheckpointHigherOrderVariable, "_call_function", trace_or_warn)  # noqa: B010
+
+
+class _Generate:
+    """torch.compile's wrapper hands `generate` on to the module inside, which calls its own, uncompiled forward."""
+
+    def __init__(self, backend: object) -> None:
+        self._backend = backend
+
+    def __get__(self, wrapper: Any, _: object = None) -> Any:
+        if wrapper is None or not _wraps(getattr(wrapper.dynamo_ctx, "callback", None), self._backend):
+            raise AttributeError("generate")
+        generate = wrapper._orig_mod.generate
+
+        @functools.wraps(generate)
+        def warn_and_generate(*arguments: Any, **options: Any) -> Any:
+            warnings.warn(
+                "generate bypasses the module that torch.compile returns, so fp8c's back end does not run it in FP8; "
+                'call model.compile(backend="fp8c") instead, or use fp8c.convert',
+                stacklevel=2,
+            )
+            return generate(*arguments, **options)
+
+        return warn_and_generate
+
+
+def install(backend: object) -> None:
+    _watch_checkpoints(backend)
+    setattr(OptimizedModule, "generate", _Generate(backend))  # noqa: B010
