@@ -124,3 +124,20 @@ def test_backward_does_not_rebuild_the_residual_stream_and_layers_share_kernels(
     (few_kernels, few_bytes), (kernels, workspace) = build(12), build(48)
     assert kernels <= few_kernels + odd_kernels
     assert workspace - few_bytes < 2 * (8192 * 512 * 2), "packing varies by a tensor, not by one a layer"
+
+
+@pytest.mark.long(unless=lambda recipe: recipe == "rowwise")
+@pytest.mark.parametrize("recipe", ["none", "rowwise", "blockwise"])
+def test_no_grouped_gemm_spills(recipe, tmp_path):
+    flags = "-DE=128", "-DC=8", "-DD=2048", "-DH=768", "--train", f"--recipe={recipe}", "--target=sm_90", "--verbose"
+    log = fp8c(EXAMPLES / "experts.ir", *flags, "--dump-kernels", tmp_path, "-o", tmp_path / "model.so").stderr
+    gemms = [path.stem for path in tmp_path.glob("*.cu") if "GROUPED_" in path.read_text()]
+    assert len(gemms) >= 4
+    assert {re.search(rf"\b{name}\S* .* (\d+) bytes spilled", log)[1] for name in gemms} == {"0"}
+
+
+@pytest.mark.long
+def test_experts_compile_for_every_gpu(tmp_path):
+    flags = "-DE=4", "-DC=2", "-DD=64", "-DH=32", "--recipe=rowwise", "--target=sm_89,sm_90,sm_100,sm_120", "--verbose"
+    log = fp8c(EXAMPLES / "experts.ir", *flags, "-o", tmp_path / "model.so").stderr
+    assert all(f" sm_{number}: " in log for number in (89, 90, 100, 120))

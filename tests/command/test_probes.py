@@ -69,6 +69,23 @@ def test_probes_change_no_bit_and_count_as_the_interpreter_does(recipe, target, 
         assert sorted(rows[0]) == sorted(rows[1]) != []
 
 
+@pytest.mark.parametrize("target", ["cpu", GPU])
+def test_probes_follow_rows_to_their_experts(target, tmp_path):
+    text = """graph mixture(x: f32[M, 16], ids: i32[M], w: f32[3, 16, 16], v: f32[3, 16, 16]) {
+  hidden = sqrt(abs(linear(x, w, expert = ids)) - x + 9)
+  y = linear(hidden, v, expert = ids)
+  return y
+}"""
+    inputs = random_inputs(text, {"M": 40}) | {"ids": Tensor.near("i32", np.arange(40) % 3)}
+    inputs["w"] = Tensor.near("f32", inputs["w"].values ** 5)
+    interpreted = casts(build(text, "eval", tmp_path, "--recipe=rowwise", "--stats"), inputs)
+    model = build(text, target, tmp_path, "--recipe=rowwise", "--stats", "--check-finite")
+    counted = casts(model, inputs)
+    assert counted["w.codes"] == interpreted["w.codes"] and counted["w.codes"][3] > 0
+    inputs["w"].stored[:], inputs["x"].stored[7, 2] = 0, 10
+    assert re.search(r"the first NaN is hidden\S*\[.*, 2\].* made by sqrt", run(model, inputs).stderr)
+
+
 def test_stats_add_no_launch_and_no_traffic():
     words = ROOT / "examples/ffn.ir", "-DD=4096", "-DH=14336", "--train", "--recipe=rowwise", "--emit=plan"
     assert fp8c(*words, "--stats").stdout == fp8c(*words).stdout

@@ -7,7 +7,8 @@
 
 namespace fp8c {
 
-// A thread's results, from row `top` and column `left` on. Those outside the result are zero.
+// A thread's results, from row `top` and column `left` on. Those outside the result are zero. Unrolled, these loops
+// take minutes to compile for some GPUs.
 template <class G, int ROWS>
 DEVICE auto plain_products(const TiledCall &call, const Work &work, int product, Index top, Index left) {
   constexpr int DEPTH = TILE_DEPTH / sizeof(typename G::A);
@@ -20,8 +21,10 @@ DEVICE auto plain_products(const TiledCall &call, const Work &work, int product,
   top += work.first_row;
 
   PerRow<Vec<typename G::Result, CHUNK>, ROWS> results;
+  NO_UNROLL
   for (int row = 0; row < rows; row++) {
     Vec<f32, CHUNK> line;
+    NO_UNROLL
     for (int column = 0; column < columns && work.first_step < work.end_step; column++) {
       const auto *from_a = a + (top + row) * of_a.matrix.pitch;
       const auto *from_b = b + (left + column) * of_b.matrix.pitch;
@@ -29,8 +32,10 @@ DEVICE auto plain_products(const TiledCall &call, const Work &work, int product,
         return GEMM_SCALE(scale_a, top + row, step) * GEMM_SCALE(scale_b, left + column, step);
       };
       float sum = 0;
+      NO_UNROLL
       for (int step = work.first_step; step < work.end_step; step++) {
         float part = 0;
+        NO_UNROLL
         for (Index k = Index(step) * DEPTH; k < lesser(Index(step + 1) * DEPTH, call.groups.inner); k++)
           part += value_of(from_a[k]) * value_of(from_b[k]);
         sum += BY_BLOCKS ? part * scale(step) : part;
