@@ -11,6 +11,8 @@ from harness import ROOT
 from networks import REAL_TEXT, assert_same, decibels
 from safetensors.torch import load_file, save_file
 
+import fp8c
+
 EXAMPLE = runpy.run_path(ROOT / "examples/perplexity.py")
 each_granularity = pytest.mark.parametrize("scales", ["channel", "tensor", "block"])
 
@@ -44,8 +46,9 @@ def test_transformers_and_fp8c_read_a_sharded_llama(scales, device, tmp_path):
     harness.fp8c("quantize", "wide", f"--scales={scales}", "--exclude=*.1.mlp.down_proj", "-o", "fp8", cwd=tmp_path)
     model, ids = load(tmp_path / "wide").to(device), torch.randint(64, (2, 21), device=device)
     wide = model(ids).logits
-    assert EXAMPLE["serve"](model, tmp_path / "fp8") == 13
-    assert 20 < decibels(model(ids).logits, wide) < 45
+    frozen = fp8c.from_pretrained(tmp_path / "fp8").to(device)
+    assert len(fp8c.report(frozen).converted) == 13
+    assert 20 < decibels(frozen(ids).logits, wide) < 45
     if not torch.cuda.is_available():  # With a GPU, transformers would download kernels.
         assert 20 < decibels(load(tmp_path / "fp8")(ids).logits, wide) < 45
 
@@ -67,9 +70,8 @@ def test_pretrained_perplexity(scales, tmp_path):
     folder = huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     harness.fp8c("quantize", folder, f"--scales={scales}", "-o", tmp_path / "fp8")
     windows = EXAMPLE["windows_of"](REAL_TEXT.read_text(), name, 14)
-    model = load(folder)
-    wide = EXAMPLE["perplexity"](model, windows)
-    assert EXAMPLE["serve"](model, tmp_path / "fp8") == 224
-    served = EXAMPLE["perplexity"](model, windows)
+    frozen = fp8c.from_pretrained(tmp_path / "fp8")
+    assert len(fp8c.report(frozen).converted) == 224
+    wide, served = (EXAMPLE["perplexity"](model, windows) for model in (load(folder), frozen))
     print(f"{scales}: {served:.3f}, and {wide:.3f} in bf16")
     assert served == pytest.approx(wide, rel=0.02)

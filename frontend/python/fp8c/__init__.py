@@ -12,6 +12,8 @@ from fp8c.keeping import keep_casts
 from fp8c.layer import Layer, compile, load
 from fp8c.readings import Stats, check_finite, stats
 from fp8c.reporting import Report, report
+from fp8c.serving.freezing import freeze
+from fp8c.serving.pretrained import from_pretrained
 from fp8c.stored_state import load_state_dict, state_dict
 
 __all__ = [
@@ -25,6 +27,8 @@ __all__ = [
     "compare",
     "compile",
     "convert",
+    "freeze",
+    "from_pretrained",
     "keep_casts",
     "linear",
     "load",

@@ -46,7 +46,7 @@ def replacements() -> dict[type[nn.Module], type[Converted]]:
     return {nn.Linear: Linear, conv1d.Original: conv1d.Conv1D}
 
 
-def _settle_fast_paths(model: nn.Module) -> None:
+def settle_fast_paths(model: nn.Module) -> None:
     """In inference, PyTorch's encoder layer reads its linears' weights itself, unless its activation is unusual."""
     for layer in model.modules():
         if isinstance(layer, nn.TransformerEncoderLayer):
@@ -78,7 +78,7 @@ def convert(
             change_class(module, converted_class(kind) if are_known_experts(module) else classes.get(kind, kind))
         if isinstance(module, Converted):
             module._choose(choices, name)
-    _settle_fast_paths(model)
+    settle_fast_paths(model)
     warn_of_what_is_left(model, chosen, roles)
     return model
 
@@ -97,7 +97,7 @@ def revert(model: Model) -> Model:
         if not isinstance(module, Layer):
             for attribute in [each for each in vars(module) if each.startswith(("fp8c_", "_fp8c_"))]:
                 delattr(module, attribute)
-    _settle_fast_paths(model)
+    settle_fast_paths(model)
     if left:
         warnings.warn(f"fp8c cannot revert these, as convert did not make them: {', '.join(left)}", stacklevel=2)
     return model

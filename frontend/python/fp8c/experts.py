@@ -37,8 +37,11 @@ class ConvertedExperts(Converted):
 
     def _choose(self, choices: Choices, name: str = "") -> None:
         super()._choose(choices, name)
+        self._fp8c_activation = self.trace_activation()
+
+    def trace_activation(self) -> Funcs | None:
         width = getattr(self, stack_names(self)[0]).shape[2 if self.is_transposed else 1]
-        self._fp8c_activation = traced_activation(self, self._activate, width)
+        return traced_activation(self, self._activate, width)
 
     def _fresh_state(self, choices: Choices) -> State:
         return {
@@ -113,7 +116,7 @@ class _InOrder(ConvertedExperts):
         return self._run(self._activate(self._run(x, route, stacks[:1])), route, stacks[1:])
 
 
-def _form_of(original: type[nn.Module]) -> type[ConvertedExperts] | None:
+def form_of(original: type[nn.Module]) -> type[ConvertedExperts] | None:
     """It goes by the code of forward, so a subclass that computes something else has no form."""
     code = getattr(original.forward, "__code__", None)
     forms = {"use_experts_implementation": _Routed, "Llama4TextExperts": _InOrder}
@@ -121,7 +124,7 @@ def _form_of(original: type[nn.Module]) -> type[ConvertedExperts] | None:
 
 
 def are_known_experts(module: nn.Module) -> bool:
-    if not isinstance(module, ConvertedExperts) and not _form_of(type(module)):
+    if not isinstance(module, ConvertedExperts) and not form_of(type(module)):
         return False
     stacks = [getattr(module, name, None) for name in stack_names(module)]
     return all(isinstance(w, Tensor) and w.dim() == 3 and w.dtype in tables().wide_type_names for w in stacks)
@@ -133,7 +136,7 @@ _DERIVED: dict[type[nn.Module], type[ConvertedExperts]] = {}
 def converted_class(original: type[nn.Module]) -> type[ConvertedExperts]:
     """It keeps the name, by which transformers and accelerate know the class."""
     if original not in _DERIVED:
-        form, members = _form_of(original), {"fp8c_original": original, "__module__": __name__}
+        form, members = form_of(original), {"fp8c_original": original, "__module__": __name__}
         assert form
         _DERIVED[original] = type(original.__name__, (form, original), members)
     return _DERIVED[original]

@@ -9,6 +9,7 @@ ROLES = "routers", "adapters", "experts"
 USUALLY_WIDE = "routers", "adapters"
 # The reasons for staying wide that the user has asked for, and needs no warning of.
 FILTERED = "the filter left it out"
+NOT_FROZEN = "the frozen model has it wide"
 KEPT_WIDE = {role: f"keep_wide has {role}" for role in ROLES}
 MOST_EXPERTS = 4096  # A linear with more outputs is no router, but a head or a dictionary.
 

@@ -14,6 +14,14 @@ from fp8c.converted import computed_type
 from fp8c.step import Step
 from fp8c.tables import tables
 
+# By the end of its name, the argument of `linear` that a tensor beside a stack is.
+_BESIDE = {
+    "_bias": "bias",
+    "_scale": "weight_scale",
+    "_scale_inv": "block = 128, weight_scale",
+    "_input_scale": "input_scale",
+}
+
 
 @functools.cache
 def warn_if_experts_are_slow(device: torch.device) -> None:
@@ -36,7 +44,7 @@ def _as_i32(name: str, indices: Tensor) -> Tensor:
 def _declaration(name: str, tensor: Tensor) -> str:
     has_tokens = name in ("input", "expert", "share")
     sizes = ["M", int(tensor.shape[-1])] if has_tokens else [int(size) for size in tensor.shape]
-    return f"{name}: {tables().type_names[tensor.dtype]}[{', '.join(map(str, sizes))}]"
+    return f"{'const ' * ('_scale' in name)}{name}: {tables().type_names[tensor.dtype]}[{', '.join(map(str, sizes))}]"
 
 
 def _source(
@@ -47,10 +55,10 @@ def _source(
     rows = "M" if route == "ends" else "M, 1"
 
     def product(x: str, stack: str) -> str:
-        bias = f", {stack}_bias" if f"{stack}_bias" in tensors else ""
-        return f"linear({x}, {f'transpose({stack})' if transposed else stack}{bias}, {route} = {route})"
+        more = "".join(f", {argument} = {stack}{end}" for end, argument in _BESIDE.items() if stack + end in tensors)
+        return f"linear({x}, {f'transpose({stack})' if transposed else stack}{more}, {route} = {route})"
 
-    first, *second = (name for name, tensor in tensors.items() if tensor.dim() == 3)
+    first, *second = (name for name, tensor in tensors.items() if tensor.dim() == 3 and "_scale" not in name)
     lines = [f"x = reshape(cast(input, {computed_in}), [{rows}, -1])"]
     if second:
         lines += [
@@ -92,7 +100,8 @@ def _stacks(
     x, weights = inputs[0], {name: tensors[name] for name in names[1:] if name not in route}
     _check(x, route, next(iter(weights.values())).shape[1 if transposed else 2])
     warn_if_experts_are_slow(x.device)
-    computed_in = types[computed_type({"input": x, **weights})]
+    is_frozen = any("_scale" in name for name in weights)
+    computed_in = types[computed_type({"input": x} if is_frozen else {"input": x, **weights})]
     source = _source(tensors, computed_in, transposed, dict(activation).get(computed_in, ""), types[x.dtype])
     return Step(Program("experts.ir", source, flags, names), inputs, state, origin=origin, kept=kept)
 
@@ -107,7 +116,7 @@ def run_stacks(
     state: Mapping[str, Tensor],
     origin: str,
 ) -> Tensor:
-    """x is [M, K]. `weights` has the stacks in order, and for each perhaps a bias, named as it is with _bias.
+    """x is [M, K]. `weights` has the stacks in order, and for each perhaps a bias and scales, named as in _BESIDE.
 
     `route` has `ends` [E], for a result [M, N]; or `expert` [M, C], for [M, C, N]; or that and `share`, for their sum.
     """

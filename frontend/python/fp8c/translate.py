@@ -68,6 +68,7 @@ class Translation:
     operands: list[Node] = dataclasses.field(default_factory=list)
     kind: Kind = Kind.COMPUTES
     weight: Node | None = None  # Of a linear. It is {w} in the template.
+    scales: list[Node] = dataclasses.field(default_factory=list)  # Of a frozen weight: {s[0]}, and so on.
     symbols: list[torch.SymFloat] = dataclasses.field(default_factory=list)
 
     @property
@@ -289,7 +290,7 @@ def translate(node: Node) -> Translation:
     name = op_name(node)
     genuine = (
         node.op == "call_method"
-        or node.target is stacked_linear
+        or str(getattr(node.target, "__module__", "")).startswith("fp8c.")
         or any(getattr(module, name, None) is node.target for module in (operator, torch, torch.nn.functional))
     )
     _require(genuine and name in TRANSLATORS, "the IR has no such op")

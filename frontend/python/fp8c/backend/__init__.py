@@ -21,7 +21,8 @@ from fp8c.backend.rewrite import GraphRewriter, History, Rewriting
 from fp8c.compiler import build
 from fp8c.recipes import Choices
 from fp8c.reporting import GRAPHS
-from fp8c.roles import FILTERED, KEPT_WIDE, USUALLY_WIDE, checked_roles
+from fp8c.roles import FILTERED, KEPT_WIDE, NOT_FROZEN, USUALLY_WIDE, checked_roles
+from fp8c.serving.product import has_frozen_linear
 from fp8c.state import fresh, move, state_of_weight
 from fp8c.translate import example
 
@@ -90,6 +91,7 @@ class Backend:
         settings = _inductor_settings(rest.pop("mode", mode), rest)
         module = _editable_copy(module)
         placeholders = module.graph.find_nodes(op="placeholder")
+        rewriting.is_frozen = has_frozen_linear(module)
         inputs = {node: place for place, node in enumerate(placeholders)}
         _guard_on_keeping()
         histories = GraphRewriter(rewriting, module, inputs).rewrite()
@@ -107,7 +109,7 @@ class Backend:
         if "experts" not in rewriting.keep_wide and loops_over_experts(module.graph.nodes):
             rewriting.report.left_linears[frame_name().removesuffix(".forward")] = LOOPS
         for name, reason in rewriting.report.left_linears.items():
-            if reason not in (FILTERED, *KEPT_WIDE.values()):
+            if reason not in (FILTERED, NOT_FROZEN, *KEPT_WIDE.values()):
                 warnings.warn(f"fp8c left the linear {name} out of FP8: {reason}", stacklevel=1)
 
         # Dynamo reuses a graph for other modules of the same class, so state is looked up at each call.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from fp8c.translate import example, op_name, stacked_linear
+from fp8c.translate import example, op_name
 
 _IN_PLACE_OPERATORS = {
     "setitem",
@@ -15,6 +15,7 @@ _IN_PLACE_OPERATORS = {
     "ior",
     *(f"i{name}" for name in dir(operator) if hasattr(operator, f"i{name}")),
 }
+_OWN_PRODUCTS = "stacked_linear", "frozen_linear"
 _KNOWN_MODULES = "torch", "_operator", "builtins", "math"
 
 
@@ -25,7 +26,7 @@ def _arguments(node: Node) -> dict[str, Any]:
 
 
 def may_mutate(node: Node) -> bool:
-    if node.op not in ("call_function", "call_method", "call_module") or node.target is stacked_linear:
+    if node.op not in ("call_function", "call_method", "call_module") or op_name(node) in _OWN_PRODUCTS:
         return False
     if isinstance(node.target, torch._ops.OpOverload):
         return bool(node.target._schema.is_mutable)

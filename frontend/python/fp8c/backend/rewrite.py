@@ -22,7 +22,7 @@ from fp8c.keeping import could_be_kept, keeping_flags
 from fp8c.library import Port, open_library
 from fp8c.recipes import Choices, Filter
 from fp8c.reporting import Report, Taken
-from fp8c.roles import FILTERED, KEPT_WIDE
+from fp8c.roles import FILTERED, KEPT_WIDE, NOT_FROZEN
 from fp8c.stacks import warn_if_experts_are_slow
 from fp8c.step import training_flags
 from fp8c.translate import LINEARS, Translation, Untranslatable, example, op_name, translate
@@ -38,6 +38,7 @@ class Rewriting:
     choices: Choices
     filter: Filter | None
     keep_wide: frozenset[str]
+    is_frozen: bool = False  # The graph has frozen linears, so its wide ones are wide on purpose.
     report: Report = dataclasses.field(default_factory=Report)
     weights: set[int] = dataclasses.field(default_factory=set)  # The places of the inputs that are FP8 weights.
     sizes: list[int] = dataclasses.field(default_factory=list)  # Of the FP8 weights.
@@ -60,7 +61,7 @@ def _forget_size_queries(graph: Graph) -> None:
         asks = op_name(node) in ("size", "getitem", "sym_size.int") and isinstance(
             example(node), torch.SymInt | torch.Size | int
         )
-        if asks and node.op != "placeholder" and not node.users:
+        if (asks or node.target is getattr) and node.op != "placeholder" and not node.users:
             graph.erase_node(node)
 
 
@@ -81,10 +82,14 @@ class GraphRewriter:
     def _translate(self, node: Node) -> Translation:
         step = translate(node)
         chooses = self.rewriting.filter
+        if step.scales:
+            return step
         if step.weight and chooses and not chooses(module_name(node), first_matrix(example(step.weight))):
             raise Untranslatable(FILTERED)
         if step.weight and (role := self.roles[node]) and role in self.rewriting.keep_wide:
             raise Untranslatable(KEPT_WIDE[role])
+        if step.weight and self.rewriting.is_frozen and not chooses:
+            raise Untranslatable(NOT_FROZEN)
         return step
 
     def _takes_stacked(self, node: Node) -> bool:

@@ -21,7 +21,7 @@ def _reaches_a_top_k(linear: Node) -> bool:
             return True
         value = example(node)
         keeps_scores = isinstance(value, torch.Tensor) and statically_known_true(value.numel() == count)
-        if keeps_scores and node not in seen and op_name(node) not in (*LINEARS, *PRODUCTS):
+        if keeps_scores and node not in seen and op_name(node) not in (*LINEARS, *PRODUCTS, "frozen_linear"):
             seen.add(node)
             pending += node.users
     return False

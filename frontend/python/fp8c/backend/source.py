@@ -31,6 +31,9 @@ def write_source(region: Region, choices: Choices, can_hold_state: Callable[[Nod
     weight_names = {node: f"w{number}" for number, node in enumerate(weights)}
     declarations = [_declaration(name, node, example(node).dim() >= 2) for node, name in names.items()]
     declarations += [_declaration(name, node, False) for node, name in weight_names.items()]
+    scales = dict.fromkeys(scale for step in region.linears for scale in step.scales)
+    weight_names |= {node: f"s{number}" for number, node in enumerate(scales)}
+    declarations += [f"const {_declaration(weight_names[node], node, False)}" for node in scales]
     inputs = (*names.values(), *weight_names.values())
     lines: list[str] = []
     nodes = {name: node for node, name in (names | weight_names).items()}
@@ -40,6 +43,7 @@ def write_source(region: Region, choices: Choices, can_hold_state: Callable[[Nod
         names[step.node] = step.template.format(
             *(names[operand] for operand in step.operands),
             w=step.weight and weight_names[step.weight],
+            s=[weight_names[scale] for scale in step.scales],
             recipe=", recipe = tensorwise" if homeless else "",
         )
         if step.kind != Kind.RENAMES:

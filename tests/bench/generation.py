@@ -1,0 +1,99 @@
+"""Times `generate` on frozen Llamas by the wall clock, against bf16 and torchao, and measures their memory.
+
+python tests/bench/generation.py eager graphs memory     (needs a GPU, and fp8c, torchao and transformers installed)
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+from cases import print_heading, print_row
+from torchao.quantization import Float8DynamicActivationFloat8WeightConfig, PerRow, quantize_
+
+import fp8c
+
+SHAPES: dict[str, dict[str, Any]] = {
+    "1B": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "tie_word_embeddings": True},
+    "8B": {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32},
+}
+COMMON: dict[str, Any] = {"vocab_size": 128256, "num_attention_heads": 32, "num_key_value_heads": 8}
+DEVICE, PROMPT, NEW_TOKENS, WARM_UPS, ROUNDS = "cuda", 16, 128, 3, 5
+
+
+def llama(shape: str) -> Any:
+    torch.manual_seed(0)
+    with torch.device(DEVICE):
+        config = transformers.LlamaConfig(**COMMON | SHAPES[shape])
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+
+def with_torchao(model: Any) -> Any:
+    quantize_(model.model, Float8DynamicActivationFloat8WeightConfig(granularity=PerRow()))
+    return model
+
+
+# How each is made from the wide model, and its back end when it is compiled. All leave the head wide.
+ENTRANTS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "bf16": (lambda model: model, "inductor"),
+    "torchao": (with_torchao, "inductor"),
+    "frozen": (fp8c.freeze, "inductor"),
+    "frozen, fused": (fp8c.freeze, "fp8c"),
+}
+
+
+def milliseconds_a_token(model: Any, **options: Any) -> list[float]:
+    ids, times = torch.arange(3, 3 + PROMPT, device=DEVICE)[None], []
+    for _ in range(WARM_UPS + ROUNDS):
+        start = time.perf_counter()
+        model.generate(ids, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS, do_sample=False, **options).cpu()
+        times.append((time.perf_counter() - start) * 1e3 / NEW_TOKENS)
+    return times[WARM_UPS:]
+
+
+def race(shape: str, names: list[str], compiles: bool) -> None:
+    title = f"{shape}, batch 1, {'a static cache and CUDA graphs' if compiles else 'eager'}"
+    print_heading(title, "Entrant", "ms a token", "Spread", f"Over {names[0]}")
+    medians = []
+    for name in names:
+        make, backend = ENTRANTS[name]
+        torch.compiler.reset()
+        static = {"cache_implementation": "static", "compile_config": transformers.CompileConfig(backend=backend)}
+        times = milliseconds_a_token(make(llama(shape)), **static if compiles else {})
+        medians.append(median := statistics.median(times))
+        print_row(name, f"{median:.2f}", f"{(max(times) - min(times)) / median:.1%}", f"{medians[0] / median:.2f}")
+
+
+def measure_memory() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        model = llama("8B")
+        wide = model.get_memory_footprint()
+        fp8c.freeze(model).save_pretrained(folder)
+        del model
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        frozen = fp8c.from_pretrained(folder, device_map=DEVICE).get_memory_footprint()
+    peak = torch.cuda.max_memory_allocated() - before
+    print_heading("8B, weights in MB", "bf16", "Frozen", "Of bf16", "Peak while loading", "Of frozen")
+    print_row(wide / 1e6, frozen / 1e6, f"{frozen / wide:.1%}", peak / 1e6, f"{peak / frozen:.1%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="+", choices=["eager", "graphs", "memory"])
+    parser.add_argument("--entrants", nargs="+", choices=ENTRANTS, default=list(ENTRANTS), help="the baseline first")
+    options = parser.parse_args()
+    if "memory" in options.parts:
+        measure_memory()
+    if "eager" in options.parts:
+        race("1B", [name for name in options.entrants if ENTRANTS[name][1] != "fp8c"], compiles=False)
+    if "graphs" in options.parts:
+        race("8B", options.entrants, compiles=True)
+
+
+if __name__ == "__main__":
+    main()
