@@ -15,6 +15,7 @@ import transformers
 from loading import FP8, assert_loads_close_to
 from networks import assert_same, decibels
 from safetensors.torch import load_file, save_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import fp8c
 
@@ -83,12 +84,30 @@ def test_freezing_quantising_loading_and_saving_agree(family, scales):
 
 @pytest.mark.long(unless=lambda family: family == "llama")
 @pytest.mark.parametrize("family", ["llama", "mixtral", "qwen3_moe", "deepseek_v3", "gpt_oss", "llama4_text"])
-def test_it_runs_with_options_for_transformers(family, device):
+def test_it_runs_with_options_for_transformers(family, device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: device == "cuda")
     wide = save(family).to(device)
     mixtures.quantize("channel")
     model = load(device_map=device, dtype=torch.float16, attn_implementation="eager", use_cache=False)
     assert (model.dtype, model.config._attn_implementation, model.config.use_cache) == (torch.float16, "eager", False)
     assert 18 < decibels(model(IDS.to(device)).logits, wide(IDS.to(device)).logits) < 45
+
+
+def test_loading_makes_no_wide_copy(monkeypatch):
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **options or {})
+            if isinstance(result, torch.Tensor) and not result.is_meta and result.numel() >= 128 * 128:
+                types_of_large.add(result.dtype)
+            return result
+
+    save("mixtral")
+    mixtures.quantize("block")
+    monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # A mode does not see other threads.
+    types_of_large = set()
+    with Watcher():
+        load()
+    assert {dtype.itemsize for dtype in types_of_large} == {1}
 
 
 def compress(model, preset):

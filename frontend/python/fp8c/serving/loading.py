@@ -87,7 +87,9 @@ class Loader:
             # transformers' initialisers make a wide copy even of a weight that they then leave alone.
             if all(name.removesuffix(attribute) + each in self._sources for each in module.state_dict()):
                 vars(module)["_is_hf_initialized"] = True
-            scale_keys += self._stored.scale_keys(self._stack_key(name) or keys[0])
+            scale_keys += [
+                each for key in (*keys, self._stack_key(name)) if key for each in self._stored.scale_keys(key)
+            ]
         ends = {rf"\.{re.escape(key.rpartition('.')[2])}$" for key in scale_keys}
         self._model._keys_to_ignore_on_load_unexpected = ends.union(
             self._model._keys_to_ignore_on_load_unexpected or ()

@@ -14,7 +14,7 @@ from fp8c.conversion import replacements
 from fp8c.converted import Converted, ConvertedLinear
 from fp8c.experts import ConvertedExperts, converted_class, form_of, stack_names
 from fp8c.recipes import Choices
-from fp8c.serving.product import FLAGS, multiply
+from fp8c.serving.product import FLAGS, frozen_linear, frozen_linear_node
 from fp8c.serving.scales import BLOCK, FP8, Quantised, by_row, compacted
 from fp8c.stacks import run_stacks
 
@@ -98,9 +98,11 @@ class Frozen(Converted):
 
 class FrozenLinear(Frozen, ConvertedLinear):
     def _multiply(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        block, buffers = BLOCK * (self.fp8c_scales == "block"), self._buffers
+        buffers: dict[str, Any] = self._buffers  # A module's own lookup is slow.
+        block = BLOCK * (self.fp8c_scales == "block")
         scale = buffers["weight_scale_inv" if block else "weight_scale"]
         codes = self._codes("weight")
+        multiply = frozen_linear_node if torch.compiler.is_compiling() else frozen_linear
         return multiply(x, codes.T if self._transposed else codes, scale, buffers["input_scale"], bias, block)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
@@ -20,9 +19,10 @@ FLAGS = ("--recompute=all",)
 
 @settled_once
 def _product(
-    inputs: Sequence[Tensor], state: Mapping[str, Tensor], kept: tuple[int, ...], names: tuple[str, ...], block: int
+    inputs: Sequence[Tensor], state: Mapping[str, Tensor], kept: tuple[int, ...], is_static: bool, block: int
 ) -> Runner:
     x, weight, *_ = inputs
+    names = ("input", "weight", "weight_scale", *["input_scale"] * is_static, "bias")[: len(inputs)]
     outputs, features = map(int, weight.shape)
     if not x.dim() or x.shape[-1] != features:
         raise ValueError(f"input must be [..., {features}], not {list(x.shape)}")
@@ -43,19 +43,15 @@ def _product(
 def frozen_linear(
     x: Tensor, weight: Tensor, weight_scale: Tensor, input_scale: Tensor | None, bias: Tensor | None, block: int
 ) -> Tensor:
-    tensors = {"input": x, "weight": weight, "weight_scale": weight_scale}
+    inputs, is_static = [x, weight, weight_scale], input_scale is not None
     if input_scale is not None:
-        tensors["input_scale"] = input_scale
+        inputs.append(input_scale)
     if bias is not None:
-        tensors["bias"] = bias
-    return _product(list(tensors.values()), {}, tuple(tensors), block)[0]
+        inputs.append(bias)
+    return _product(inputs, {}, is_static, block)[0]
 
 
-_as_one_node = one_node(frozen_linear)
-
-
-def multiply(*arguments: Tensor | int | None) -> Tensor:
-    return (_as_one_node if torch.compiler.is_compiling() else frozen_linear)(*arguments)  # type: ignore[arg-type]
+frozen_linear_node = one_node(frozen_linear)
 
 
 @translates("frozen_linear")
