@@ -104,6 +104,8 @@ static Geometry tiles_geometry(const Body *body) {
 
   if ((preferred_chunks(body) == 1 || joins_many_loads(body)) && !transposed_bytes && !square)
     geometry.rows = body->guard && body->experts ? 8 : 1; // The fewer blocks, the sooner they have all left.
+  if (body_count_terms(body, TERM_GROUP_FOLD, SPAN_FULL) && body_count_writes(body, WRITE_FOLDED, SPAN_COLUMN))
+    geometry.rows = MAX(geometry.rows, 2); // Each tile leaves a partial result for each column of each head.
   geometry.down = square ? BLOCK_SIZE / geometry.rows : BLOCK_THREADS / geometry.across;
   geometry.staging_bytes = geometry.across * geometry.down * geometry.rows * CHUNK * transposed_bytes;
   geometry.row_blocks = blocks_for(rows_in_a_batch(body), geometry.down * geometry.rows);

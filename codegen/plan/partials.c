@@ -4,12 +4,15 @@
 
 #include "codegen/emit/experts.h"
 
-// How many results a block of the second kernel takes. With few results, a sector of memory each makes more blocks.
+// How many results a block of the second kernel takes: a cache line of them, unless that would leave too few blocks.
 static int results_per_block(const Write *write) {
-  enum { FEW_RESULTS = 512, SECTOR = 8, CACHE_LINE = 32 };
+  enum { CACHE_LINE = 32, FEWEST_BLOCKS = 32 };
   if (write->access.span != SPAN_COLUMN)
     return write->access.span == SPAN_ROW ? PARTIALS_THREADS : 1;
-  return dim_estimate(node_elements(write->node)) <= FEW_RESULTS ? SECTOR : CACHE_LINE;
+  int results = CACHE_LINE;
+  while (results > 2 && dim_estimate(node_elements(write->node)) < results * FEWEST_BLOCKS)
+    results /= 2;
+  return results;
 }
 
 // For each result.

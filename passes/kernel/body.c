@@ -156,17 +156,25 @@ Dim write_bytes(const Body *body, const Write *write) {
   return distinct_bytes(body, write->access, write->access.span, write->node);
 }
 
+// A typical batch is that of all open dimensions together. A table for each sequence has only some of them.
+static double estimate_within(const Body *body, Dim bytes) {
+  enum { TYPICAL_SEQUENCE = 512 };
+  uint64_t powers = dim_over_routing(bytes).powers;
+  bool lacks_some = powers && powers != dim_over_routing(domain_elements(body->domain, SPAN_FULL)).powers;
+  return dim_estimate(bytes) / (lacks_some ? TYPICAL_SEQUENCE : 1);
+}
+
 double body_bytes_read(const Body *body) {
   double bytes = 0;
   EACH (term, body->terms)
-    bytes += dim_estimate(term_bytes_read(body, *term));
+    bytes += estimate_within(body, term_bytes_read(body, *term));
   return bytes;
 }
 
 double body_bytes_moved(const Body *body) {
   double bytes = body_bytes_read(body);
   EACH (write, body->writes)
-    bytes += dim_estimate(write_bytes(body, write));
+    bytes += estimate_within(body, write_bytes(body, write));
   return bytes;
 }
 
