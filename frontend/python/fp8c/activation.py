@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, fx, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from fp8c.axes import example
 from fp8c.tables import tables
-from fp8c.translate import Untranslatable, example, translate
+from fp8c.translate import translate
+from fp8c.translation import Untranslatable
 
 Funcs = tuple[tuple[str, str], ...]  # For each wide type, its name and the text of `func activation(h)`.
 
@@ -45,6 +47,8 @@ def _func(root: _Root, graph: fx.Graph, width: int, dtype: torch.dtype) -> str:
     for node in body:
         if not isinstance(example(node), torch.dtype):
             step = translate(node)
+            if step.foreign or step.drop_rate:
+                raise Untranslatable("it needs more than its argument")
             names[node] = f"v{len(lines)}"
             lines.append(f"  {names[node]} = {step.template.format(*(names[x] for x in step.operands))}\n")
     return f"func activation(h) {{\n{''.join(lines)}  return {names[output.args[0]]}\n}}\n"

@@ -14,6 +14,7 @@ from torch._dynamo.source import AttrSource
 from torch.fx import GraphModule
 
 from fp8c import keeping
+from fp8c.axes import example
 from fp8c.backend import hooks
 from fp8c.backend.misses import loops_over_experts
 from fp8c.backend.naming import frame_name
@@ -24,7 +25,6 @@ from fp8c.reporting import GRAPHS
 from fp8c.roles import FILTERED, KEPT_WIDE, NOT_FROZEN, USUALLY_WIDE, checked_roles
 from fp8c.serving.product import has_frozen_linear
 from fp8c.state import fresh, move, state_of_weight
-from fp8c.translate import example
 
 MOST_COMPILERS = 4  # Compilers that run at once. Each has threads of its own.
 LOOPS = (

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from fp8c.translate import example, op_name
+from fp8c.axes import example
+from fp8c.translation import op_name
 
 _IN_PLACE_OPERATORS = {
     "setitem",
@@ -52,6 +53,11 @@ def is_barrier(node: Node) -> bool:
     ):
         return False
     return may_mutate(node) or example(node) is None or op_name(node) in ("_enter_autocast", "_exit_autocast")
+
+
+def may_draw(node: Node) -> bool:
+    """Whether it may take random numbers."""
+    return any(word in op_name(node) for word in ("rand", "dropout", "bernoulli", "normal", "multinomial", "attention"))
 
 
 def narrow_inputs(graph: Graph) -> set[Node]:

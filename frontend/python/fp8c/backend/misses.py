@@ -6,11 +6,13 @@ import torch
 from torch import nn
 from torch.fx import Graph, Node
 
+from fp8c.axes import example
 from fp8c.backend.naming import frame_name, module_name
 from fp8c.backend.routers import PRODUCTS
 from fp8c.backend.stacked import GROUPED
 from fp8c.roles import says_expert
-from fp8c.translate import LINEARS, example, op_name
+from fp8c.translate import LINEARS
+from fp8c.translation import op_name
 
 CONVOLUTIONS = "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"
 _VIEWS = "getattr", "getitem", "t", "transpose", "permute", "view", "reshape", "unsqueeze", "expand", "contiguous"

@@ -6,10 +6,10 @@ import re
 import torch
 from torch.fx import Node
 
+from fp8c.axes import example
 from fp8c.backend.regions import Region
 from fp8c.backend.source import Source
 from fp8c.origin import Origin
-from fp8c.translate import example
 
 
 def module_name(node: Node) -> str:

@@ -1,17 +1,20 @@
 """Chooses the nodes that become one compiled graph.
 
 A region grows from a linear. It takes the linears that share its input, whatever is computed only for them, and the
-paths from them to further linears. It ends at a residual add, so a transformer's blocks give equal regions.
+paths from them to further linears. It ends at a residual add, so a transformer's blocks give equal regions; and where
+heads leave for attention, after their norm and rotation.
 """
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
-from fp8c.backend.effects import is_barrier
-from fp8c.translate import Kind, Translation, example, op_name, same_sizes
+from fp8c.axes import Form, axes_of, example, own_form, same_sizes, sizes
+from fp8c.backend.effects import is_barrier, may_draw
+from fp8c.translation import Kind, Translation, op_name
 
 MOST_LINEARS = 8  # A region's backward holds all of its saved values until it ends.
 
@@ -21,6 +24,8 @@ class Region:
         self.translations, self.members = translations, members
         self.steps = [translations[node] for node in sorted(members)]
         self.linears = [step for step in self.steps if step.weight]
+        self.dropouts = [step for step in self.steps if step.drop_rate]
+        self.foreign = {(node, form) for step in self.steps for node, form in step.foreign.items()}
         operands = (operand for step in self.steps for operand in step.operands if operand not in members)
         self.inputs = list(dict.fromkeys(operands))
         self.outputs = [step.node for step in self.steps if not members.issuperset(step.node.users)]
@@ -45,18 +50,61 @@ class Region:
             node = self.translations[node].operands[0]
         return node
 
-    def with_tokens_of(self, output: Node) -> Node | None:
-        """An input that has the output's leading axes."""
-        tokens = example(output).shape[:-1]
-        return next((node for node in self.inputs if same_sizes(example(node).shape[:-1], tokens)), None)
+    def form_of(self, input: Node) -> Form:
+        return next((form for node, form in self.foreign if node is input), None) or own_form(input)
+
+    @property
+    def split(self) -> int | None:
+        """How many axes of the tokens count batches, if a table has a row for each batch or for each position."""
+        return next((form.sharing.split for _, form in self.foreign if form.sharing), None)
+
+    def _tokens_of_inputs(self) -> dict[Node, list[Any]]:
+        """Of those that have all of the tokens, and every axis."""
+        forms = {node: self.form_of(node) for node in self.inputs}
+        return {
+            node: sizes(example(node), form.axes.tokens)
+            for node, form in forms.items()
+            if form.has_tokens and not form.sharing and len(form.axes.order) == example(node).dim()
+        }
+
+    def with_tokens_of(self, member: Node) -> Node | None:
+        """An input whose axes of tokens are as large as the member's."""
+        tokens = sizes(example(member), axes_of(member).tokens)
+        return next((node for node, each in self._tokens_of_inputs().items() if same_sizes(each, tokens)), None)
 
     def _can_return(self, output: Node) -> bool:
         """fp8c returns new, contiguous memory, which cannot stand for a view or for a tensor with other strides."""
         origin = self.origin(output)
         if origin not in self.members or self.translations[origin].kind == Kind.SLICES:
             return False
-        shaped = example(output).dim() == 2 or self.with_tokens_of(output)
-        return bool(shaped and is_contiguous_or_false(example(output)))
+        value, axes = example(output), axes_of(output)
+        shaped = value.dim() == 2 or self.with_tokens_of(output)
+        return bool(axes.tokens and shaped and is_contiguous_or_false(value.permute(axes.order)))
+
+    def _has_one_form_each(self) -> bool:
+        """For each input; and whether its tables all cut the tokens alike."""
+        for step in self.steps:
+            for node in step.operands:
+                if node in self.members and node in step.foreign:
+                    return False
+                if node not in self.members and step.foreign.get(node, own_form(node)) != self.form_of(node):
+                    return False
+        if self.split is None:
+            return True
+        users = [step.node for step in self.steps if any(form.sharing for form in step.foreign.values())]
+        tokens = [*self._tokens_of_inputs().values(), *(sizes(example(x), axes_of(x).tokens) for x in users)]
+        return (
+            all(same_sizes(each, tokens[0]) for each in tokens)
+            and all(form.sharing.split == self.split for _, form in self.foreign if form.sharing)
+            and not any(op_name(step.node) == "stacked_linear" for step in self.linears)
+        )
+
+    def _can_draw_masks(self) -> bool:
+        """They are drawn just before the region's call. That must not change the order of random numbers."""
+        return all(self.with_tokens_of(step.node) for step in self.dropouts) and not any(
+            node not in self.members and may_draw(node) and node > self.dropouts[0].node
+            for node in (self._span() if self.dropouts else ())
+        )
 
     def is_replaceable(self) -> bool:
         waiting = set(self.early_users())
@@ -66,6 +114,8 @@ class Region:
             and not any(waiting.intersection(node.all_input_nodes) for node in self.members)
             and not any(step.weight in self.members for step in self.linears)
             and all(isinstance(example(node), torch.Tensor) for node in self.inputs)
+            and self._has_one_form_each()
+            and self._can_draw_masks()
             and all(map(self._can_return, self.outputs))
         )
 
@@ -84,21 +134,25 @@ class Region:
                 yield {node, *split, *(piece for x in split for piece in x.users if piece in self.translations)}
 
     def _consumers(self) -> Iterator[set[Node]]:
-        """The paths from its linears that end at another linear or at a residual add."""
+        """The paths from its linears that end at another linear, at a residual add, or where heads leave the IR."""
         paths: dict[Node, set[Node]] = {step.node: set() for step in self.linears}
         pending = {user for node in paths for user in node.users}
         while pending:
             pending.remove(node := min(pending))
             step = self.translations.get(node)
-            if not step or node in paths or not any(operand in paths for operand in step.operands):
+            operands = [x for x in step.operands if x not in step.foreign] if step else []
+            if not step or node in paths or not any(operand in paths for operand in operands):
                 continue
-            path = {node}.union(*(paths.get(operand, ()) for operand in step.operands))
-            joins = op_name(node) == "add" and any(x not in paths and example(x).dim() >= 2 for x in step.operands)
+            path = {node}.union(*(paths.get(operand, ()) for operand in operands))
+            joins = op_name(node) == "add" and any(x not in paths and example(x).dim() >= 2 for x in operands)
             if step.weight or joins:
                 yield path
             else:
                 paths[node] = path
                 pending.update(node.users)
+                leaves = any(user not in self.translations for user in node.users)
+                if leaves and step.axes.has_heads and any(self.translations[x].kind == Kind.COMPUTES for x in path):
+                    yield path
 
     def grown(self) -> "Region":
         region = self

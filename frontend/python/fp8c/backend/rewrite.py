@@ -10,11 +10,13 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fp8c.autograd import run_program
+from fp8c.axes import example
 from fp8c.backend.effects import may_mutate, narrow_inputs
 from fp8c.backend.misses import is_of_experts, other_products, parameters_behind, source_of
 from fp8c.backend.naming import module_name, origin_of, weight_name
 from fp8c.backend.regions import Region
 from fp8c.backend.routers import role_of_node
+from fp8c.backend.shaping import draw_mask, shape_input, shape_output
 from fp8c.backend.source import Source, write_source
 from fp8c.backend.stacked import Stacker
 from fp8c.compiler import Program, build
@@ -25,7 +27,8 @@ from fp8c.reporting import Report, Taken
 from fp8c.roles import FILTERED, KEPT_WIDE, NOT_FROZEN
 from fp8c.stacks import warn_if_experts_are_slow
 from fp8c.step import training_flags
-from fp8c.translate import LINEARS, Translation, Untranslatable, example, op_name, translate
+from fp8c.translate import LINEARS, translate
+from fp8c.translation import Translation, Untranslatable, op_name
 from fp8c.weights import first_matrix, least_large_size
 
 MODULES_WITH_LINEARS = "multi_head_attention_forward", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"
@@ -133,16 +136,15 @@ class GraphRewriter:
                 graph.call_method("clone", (node,)) if protects and example(node).dim() >= 2 else node
                 for node in region.inputs
             ]
+            arguments = [shape_input(graph, region, *each) for each in zip(region.inputs, arguments, strict=True)]
+            masks = [draw_mask(graph, region, dropout) for dropout in region.dropouts]
             call = graph.call_function(
                 run_program,
-                (tuple(source.program), [*arguments, *source.weights.values()], state),
+                (tuple(source.program), [*arguments, *source.weights.values(), *masks], state),
                 {"flattens": True, "origin": origin},
             )
             results = {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(source.results)}
-            return {
-                node: graph.call_function(_with_tokens_of, (results[region.origin(node)], region.with_tokens_of(node)))
-                for node in region.outputs
-            }
+            return {node: shape_output(graph, region, node, results[region.origin(node)]) for node in region.outputs}
 
     def _replace(self, region: Region) -> None:
         for step in region.steps:
@@ -175,7 +177,7 @@ class GraphRewriter:
             Taken([_name_of(step.node) for step in region.linears], ops, source.program.source)
         )
         trains = any(example(node).requires_grad for node in region.outputs)
-        named = zip(source.program.inputs, region.inputs + weights, strict=True)
+        named = zip(source.program.inputs, region.inputs + weights, strict=False)  # Masks have no gradient.
         differentiated = tuple(name for name, node in named if trains and example(node).requires_grad)
         flags = training_flags(source.program, differentiated, rewriting.choices.has_state)
         rewriting.builds.add((source.program, example(weights[0]).device, flags))
@@ -241,7 +243,3 @@ class GraphRewriter:
             for node in inner.graph.nodes if isinstance(inner, GraphModule) else ():
                 if op_name(node) in LINEARS:
                     self.rewriting.report.left_linears[module_name(node)] = "it is inside a higher-order op"
-
-
-def _with_tokens_of(matrix: torch.Tensor, other: torch.Tensor | None) -> torch.Tensor:
-    return matrix if other is None else matrix.view(*other.shape[:-1], matrix.shape[-1])

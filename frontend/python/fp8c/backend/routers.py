@@ -4,9 +4,11 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from fp8c.axes import example
 from fp8c.backend.naming import class_names, module_name
 from fp8c.roles import MOST_EXPERTS, role_by_name
-from fp8c.translate import LINEARS, example, op_name
+from fp8c.translate import LINEARS
+from fp8c.translation import op_name
 
 CHOICES = "topk", "sort", "argsort"
 PRODUCTS = "matmul", "mm", "bmm", "baddbmm", "einsum", "tensordot"

@@ -7,9 +7,11 @@ import torch
 from torch import nn
 from torch.fx import Graph, Node
 
+from fp8c.axes import example
 from fp8c.backend.naming import class_names, frame_name, module_name
 from fp8c.roles import says_expert
-from fp8c.translate import example, op_name, stacked_linear
+from fp8c.translate import stacked_linear
+from fp8c.translation import op_name
 
 GROUPED = "_grouped_mm", "_grouped_mm.default", "grouped_mm_fallback", "grouped_mm_fallback.default"
 

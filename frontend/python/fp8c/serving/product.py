@@ -11,7 +11,7 @@ from fp8c.converted import computed_type
 from fp8c.step import Step
 from fp8c.tables import tables
 from fp8c.tracing import one_node
-from fp8c.translate import Translation, op_name, translates
+from fp8c.translation import Translation, op_name, translates
 
 # Backward transposes the weight itself. A copy that forward saved would double the model's size.
 FLAGS = ("--recompute=all",)
@@ -67,7 +67,7 @@ def _translate(
 ) -> str:
     t.weight, t.scales = weight, [weight_scale, *filter(None, [input_scale])]
     scales = "weight_scale = {s[0]}" + (", input_scale = {s[1]}" if input_scale else "")
-    return f"linear({t.rows(x)}, {{w}}{t.optional(bias=bias)}, {scales}, block = {block})"
+    return f"linear({t.rows(t.matrix(x))}, {{w}}{t.optional(bias=bias)}, {scales}, block = {block})"
 
 
 def has_frozen_linear(module: GraphModule) -> bool:
