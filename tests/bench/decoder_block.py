@@ -1,48 +1,46 @@
-"""Races Hugging Face's Llama 3 8B decoder block, forward + backward: the fp8c back end against torchao and bf16.
+"""Races whole blocks, forward + backward: the fp8c back end against torchao and bf16.
 
-python tests/bench/decoder_block.py     (needs a GPU, and fp8c, torchao and transformers installed)
+python tests/bench/decoder_block.py [llama] [gemma] [qwen] [adaln] [rowwise] [tensorwise]
+
+It needs a GPU, and fp8c, torchao and transformers installed.
+The decoders are those of Llama 3 8B, Gemma 2 9B and Qwen3 8B.
 """
 
 import copy
 import os
+import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from blocks import BLOCKS
 from cases import FOLDER, SETS, Tensors, least_decibels, print_heading, print_row
 from peer import torchao_config
 from race import Step, peak_megabytes, race
 from torch._inductor.utils import fresh_cache
 from torchao import float8
-from transformers import LlamaConfig
-from transformers.models.llama.modeling_llama import LlamaDecoderLayer, LlamaRotaryEmbedding
 
 import fp8c
 
-TOKENS = 8192
-SHAPE: dict[str, Any] = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}
-CONFIG = LlamaConfig(**SHAPE, num_key_value_heads=8, rms_norm_eps=1e-5)
-CONFIG._attn_implementation = "sdpa"
+RECIPES = "tensorwise", "rowwise"
 TOLERATED_DECIBELS = 1.0
 
 
-def step_of(block: Any, batches: list[Tensors]) -> Step:
-    positions = torch.arange(TOKENS, device=batches[0]["x"].device)[None]
-    rotation = LlamaRotaryEmbedding(CONFIG).to(positions.device)(batches[0]["x"], positions)
-
+def step_of(block: Any, arguments: dict[str, Any], batches: list[Tensors]) -> Step:
     def step(index: int) -> Tensors:
         sources = [batches[index]["x"].detach().requires_grad_(), *block.parameters()]
-        y = block(sources[0], position_embeddings=rotation)
+        y = block(sources[0], **arguments)
         results = [y.detach(), *torch.autograd.grad(y, sources, batches[index]["y.grad"])]
         return {str(number): result for number, result in enumerate(results)}
 
     return step
 
 
-def entrants(block: Any) -> dict[str, Any]:
+def entrants(block: Any, recipes: Sequence[str]) -> dict[str, Any]:
     """bf16 goes first, and takes the cost of starting Inductor."""
     blocks = {"bf16": torch.compile(block, fullgraph=True)}
-    for recipe in "tensorwise", "rowwise":
+    for recipe in recipes:
         converted = float8.convert_to_float8_training(copy.deepcopy(block), config=torchao_config(recipe))
         blocks[f"torchao {recipe}"] = torch.compile(converted, fullgraph=True)
         blocks[f"fp8c {recipe}"] = torch.compile(block, backend="fp8c", options={"recipe": recipe}, fullgraph=True)
@@ -59,18 +57,18 @@ def cold_seconds(step: Step) -> float:
         return time.perf_counter() - start
 
 
-def main() -> None:
+def measure(model: str, recipes: Sequence[str]) -> None:
+    torch.compiler.reset()
     with torch.device("cuda"):
-        block = LlamaDecoderLayer(CONFIG, 0).bfloat16()
-        shape = 1, TOKENS, CONFIG.hidden_size
+        block, shape, arguments = BLOCKS[model]()
         batches = [{name: torch.randn(shape).bfloat16() for name in ("x", "y.grad")} for _ in range(SETS)]
-    steps = {name: step_of(each, batches) for name, each in entrants(block).items()}
+    steps = {name: step_of(each, arguments, batches) for name, each in entrants(block, recipes).items()}
     seconds = {name: cold_seconds(step) for name, step in steps.items()}
     if fp8c.report().left_linears:
         raise SystemExit(str(fp8c.report()))
     megabytes = {name: peak_megabytes(step) for name, step in steps.items()}
     times, results, spreads = race(steps, SETS)
-    title = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    title = f"{model}: {torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
     print_heading(title, "Entrant", "us", "Spread", "Speed-up over torchao", "Peak MB", "First step, s", "dB from bf16")
     decibels = {name: least_decibels(results[name], results["bf16"]) for name in steps}
     for name in steps:
@@ -82,6 +80,12 @@ def main() -> None:
         )
         if peer and not decibels[name] >= decibels[peer] - TOLERATED_DECIBELS:
             raise SystemExit(f"{name} is too far from bf16")
+
+
+def main() -> None:
+    recipes = [word for word in sys.argv[1:] if word in RECIPES]
+    for model in [word for word in sys.argv[1:] if word not in RECIPES] or BLOCKS:
+        measure(model, recipes or RECIPES)
 
 
 if __name__ == "__main__":
