@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import re
 import shutil
 import subprocess
 import sys
@@ -31,6 +32,16 @@ def check_tools() -> None:
         )
 
 
+def platform_tag(binaries: list[pathlib.Path]) -> str:
+    """It names the newest glibc whose symbols they use. The compiler holds the runtime, which each model links."""
+    platform = sysconfig.get_platform().replace("-", "_")
+    minors = [int(minor) for path in binaries for minor in re.findall(rb"\0GLIBC_2\.(\d+)", path.read_bytes())]
+    if not minors:
+        return platform
+    # pip knows no manylinux tag before 2.17 on most machines.
+    return platform.replace("linux", f"manylinux_2_{max(17, *minors)}")
+
+
 class Compiler(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         check_tools()
@@ -46,4 +57,5 @@ class Compiler(BuildHookInterface[Any]):
                 str(path): f"fp8c_command/bin/{name}" for path, name in files.items() if name == "fp8c" or path.exists()
             }
         subprocess.run(["make", "-s", f"-j{os.cpu_count()}", *settings], cwd=self.root, check=True)
-        build_data.update(pure_python=False, tag=f"py3-none-{sysconfig.get_platform().replace('-', '_')}")
+        tag = platform_tag([build / "fp8c", find_cjson()])
+        build_data.update(pure_python=False, tag=f"py3-none-{tag}")

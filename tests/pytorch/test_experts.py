@@ -76,6 +76,18 @@ def test_the_back_end_takes_batched_products(family):
     assert not fp8c.report(block).wide_modules
 
 
+def test_the_back_end_reads_a_transposed_stack_where_it_lies():
+    stack, x = nn.Parameter(torch.randn(EXPERTS, HIDDEN, WIDTH)), torch.randn(EXPERTS, 5, WIDTH)
+
+    def experts(x):
+        return torch.bmm(x, stack.mT)
+
+    with torch.no_grad():
+        assert 15 < decibels(torch.compile(experts, backend="fp8c")(x), experts(x)) < 40
+    assert "transpose" not in fp8c.report().taken[0].source
+    assert {op for op, _ in fp8c.report().left_ops} == {"arange", "mul"}  # They make the ends.
+
+
 def test_the_back_end_says_that_it_cannot_see_a_loop():
     block = block_of(mixture("mixtral", implementation="eager"))
     with pytest.warns(UserWarning, match="MixtralExperts out of FP8.*set_experts_implementation"), torch.no_grad():

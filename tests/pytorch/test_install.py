@@ -32,6 +32,8 @@ def test_wheel_beside_this_pytorch(tmp_path):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, folder=ROOT, **compiler)
     (wheel,) = tmp_path.glob("*.whl")
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target=site", wheel, folder=tmp_path)
+    needed = re.findall(r"GLIBC_2\.(\d+)", run("readelf", "-V", *tmp_path.glob("site/*/bin/*[c1]"), folder=tmp_path))
+    assert f"-manylinux_2_{max(map(int, needed))}_" in wheel.name
     assert (tmp_path / "site/fp8c/py.typed").exists()
     assert str(tmp_path) in run("ldd", "site/fp8c_command/bin/fp8c", folder=tmp_path), "it needs the system's cJSON"
     check(sys.executable, "site/bin/fp8c", tmp_path, PYTHONPATH=str(tmp_path / "site"))
@@ -47,3 +49,16 @@ def test_fresh_environment(origin, tmp_path):
         (package,) = tmp_path.glob("*.whl")
     run("fresh/bin/pip", "install", package, folder=tmp_path, SYSTEM_CUDA="")
     check("fresh/bin/python", "fresh/bin/fp8c", tmp_path)
+
+
+@pytest.mark.network
+def test_the_newest_pytorch(tmp_path):
+    """The quick suite's tests of the package, with whatever the index has today."""
+    run(sys.executable, "-m", "venv", "newest", folder=tmp_path)
+    python, packages = tmp_path / "newest/bin/python", ["torch", "torchao", "transformers", "accelerate", "pytest"]
+    run(python, "-m", "pip", "install", *packages, folder=tmp_path)
+    names = "backend convert debugging distributed experts functional keeping layer lifecycle models roles workflows"
+    files = [f"tests/pytorch/test_{name}.py" for name in names.split()]
+    run(
+        python, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'runs'}", *files, folder=ROOT, CXX=os.environ["TEST_CXX"]
+    )

@@ -189,6 +189,8 @@ CAPTURES = {
 @pytest.mark.parametrize("recipe", ["rowwise", "delayed"])
 @pytest.mark.parametrize("capture", CAPTURES)
 def test_a_captured_model_has_the_same_results_and_gradients(capture, recipe):
+    if capture == "jit" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no TorchScript")
     model, x = fp8c.convert(blocks(count=1), recipe), batch(tokens=7)
     captured = CAPTURES[capture](copy.deepcopy(model), batch())
     assert_same(captured(x), model(x))

@@ -63,7 +63,7 @@ class Stateful(nn.Module):
 
 def state_of_weight(weight: Tensor) -> State:
     attributes = vars(weight)
-    if "fp8c_state" not in attributes and type(weight) is nn.Parameter:
+    if "__deepcopy__" not in attributes and type(weight) is nn.Parameter:
         # A parameter's own deep copy drops its attributes. Without one, it is copied as it is pickled, with them.
         attributes["__deepcopy__"] = None
     state: State = attributes.setdefault("fp8c_state", {})

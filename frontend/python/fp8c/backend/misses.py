@@ -16,12 +16,13 @@ from fp8c.translation import op_name
 
 CONVOLUTIONS = "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"
 _VIEWS = "getattr", "getitem", "t", "transpose", "permute", "view", "reshape", "unsqueeze", "expand", "contiguous"
+_TRANSPOSES = "numpy_T", "mT"  # Later releases of PyTorch record these attributes as ops.
 _CASTS = "to", "type", "type_as", "float", "half", "bfloat16"
 
 
 def source_of(weight: Node) -> Node:
     """Looks through views and casts."""
-    while weight.op != "placeholder" and op_name(weight) in (*_VIEWS, *_CASTS) and weight.all_input_nodes:
+    while weight.op != "placeholder" and op_name(weight) in (*_VIEWS, *_TRANSPOSES, *_CASTS) and weight.all_input_nodes:
         weight = weight.all_input_nodes[0]
     return weight
 

@@ -28,7 +28,7 @@ def _is_call(node: object, name: str, *axes: int) -> bool:
 def _as_stored(right: Node) -> tuple[Node, bool]:
     """The stack behind a product's right operand, and whether it is [E, K, N]."""
     swaps = op_name(right) == "transpose" and set(right.args[1:]) in ({1, 2}, {-1, -2})
-    if swaps or (op_name(right) == "getattr" and right.args[1] == "mT"):
+    if swaps or op_name(right) == "mT" or (op_name(right) == "getattr" and right.args[1] == "mT"):
         return right.all_input_nodes[0], False
     return right, True
 
@@ -65,7 +65,7 @@ class Stacker:
         operands = node.all_input_nodes
         self.graph.erase_node(node)
         for operand in operands:
-            if not operand.users and op_name(operand) in ("bmm", "getitem", "getattr", "transpose", "unsqueeze"):
+            if not operand.users and op_name(operand) in ("bmm", "getitem", "getattr", "mT", "transpose", "unsqueeze"):
                 self._erase(operand)
 
     def _grouped(self, node: Node) -> None:
