@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fp8c.conversion import replacements
-from fp8c.converted import converted_linear
+from fp8c.one_linear import converted_linear
 from fp8c.recipes import Choices
 from fp8c.state import fresh
 from fp8c.tables import tables

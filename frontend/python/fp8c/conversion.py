@@ -64,13 +64,18 @@ def convert(
     recompute: str = "all",
     flags: Sequence[str] = (),
     keep_wide: Sequence[str] = USUALLY_WIDE,
+    fp8_gather: bool = False,
 ) -> Model:
     """Converts each nn.Linear, and Hugging Face's Conv1D and experts, and returns the model.
 
     It leaves those for which `filter(name, weight)` fails, and those whose role is in `keep_wide`. The modules stay the
-    same objects, with the same parameters and hooks.
+    same objects, with the same parameters and hooks. With `fp8_gather`, FSDP2 gathers their weights in FP8.
     """
     choices, classes, roles = Choices(recipe, recompute, flags), replacements(), checked_roles(keep_wide)
+    if fp8_gather:
+        from fp8c.parallel import gathering  # Importing DTensor takes a second.
+
+        gathering.check_can_gather(model, recipe)
     chosen = select(model, tuple(classes), filter, roles)
     for name, module in chosen.items():
         kind = plain_class(module)
@@ -78,6 +83,8 @@ def convert(
             change_class(module, converted_class(kind) if are_known_experts(module) else classes.get(kind, kind))
         if isinstance(module, Converted):
             module._choose(choices, name)
+    if fp8_gather:
+        gathering.gather_in_fp8(model, {name: each for name, each in chosen.items() if isinstance(each, Converted)})
     settle_fast_paths(model)
     warn_of_what_is_left(model, chosen, roles)
     return model
@@ -88,6 +95,10 @@ def revert(model: Model) -> Model:
     originals: dict[type, type] = {converted: original for original, converted in replacements().items()}
     left = []
     for name, module in model.named_modules():
+        if "_fp8c_hooks" in vars(module):
+            from fp8c.parallel.gathering import gather_wide
+
+            gather_wide(module)
         kind = plain_class(module)
         if original := originals.get(kind) or vars(kind).get("fp8c_original"):
             change_class(module, original)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fp8c.arguments import check_tensors
-from fp8c.converted import converted_linear
+from fp8c.one_linear import converted_linear
 from fp8c.recipes import Choices
 from fp8c.stacks import run_stacks
 from fp8c.tracing import one_node

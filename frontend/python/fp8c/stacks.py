@@ -10,7 +10,7 @@ from torch import Tensor
 from fp8c.activation import Funcs
 from fp8c.autograd import Runner, settled_once
 from fp8c.compiler import Program, target_for
-from fp8c.converted import computed_type
+from fp8c.one_linear import computed_type
 from fp8c.step import Step
 from fp8c.tables import tables
 

@@ -3,12 +3,14 @@
 import re
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fp8c import rank_states
 from fp8c.roles import KEPT_WIDE, says_expert
-from fp8c.state import State, Stateful, copied_to, named_modules, state_of_weight
+from fp8c.state import Stateful, copied_to, named_modules, state_of_weight
 from fp8c.tables import tables
 
 Holder = Stateful | Tensor
@@ -36,13 +38,17 @@ def _named_holders(model: nn.Module) -> Holders:
     }
 
 
-def state_dict(model: nn.Module) -> State:
-    """A copy of this rank's state, on the CPU. Under FSDP2, every rank must call this."""
-    return {
+def state_dict(model: nn.Module, sharded: bool = False) -> dict[str, Any]:
+    """A copy of this rank's state, on the CPU. With `sharded`, that of every rank, for torch.distributed.checkpoint.
+
+    With `sharded`, or under FSDP2, every rank must call this.
+    """
+    own = {
         prefix + name: tensor.to("cpu", copy=True)
         for prefix, (_, holder) in _named_holders(model).items()
         for name, tensor in getattr(holder, "fp8c_state", {}).items()
     }
+    return rank_states.packed(own) if sharded else own
 
 
 def _check_fits(key: str, stored: Tensor, present: Tensor) -> None:
@@ -92,7 +98,7 @@ def _restore(holder: Holder, name: str, tensor: Tensor) -> None:
         state[name] = copied_to(tensor, torch.device("cpu"))
 
 
-def load_state_dict(model: nn.Module, stored: Mapping[str, Tensor]) -> None:
+def load_state_dict(model: nn.Module, stored: Mapping[str, Any]) -> None:
     """Restores what `state_dict` gave. If it does not fit the model, nothing changes."""
     holders = _named_holders(model)
     present: Places = {
@@ -100,6 +106,9 @@ def load_state_dict(model: nn.Module, stored: Mapping[str, Tensor]) -> None:
         for prefix, (_, holder) in holders.items()
         for name in getattr(holder, "fp8c_state", {})
     }
+    if isinstance(stored.get(rank_states.KEY), bytes):
+        histories = {key: vars(holder)["fp8c_state"][name] for key, (holder, name) in present.items()}
+        stored = rank_states.unpacked(stored[rank_states.KEY], histories, holders)
     restarted, what = _excused(holders, present, stored)
     if missing := sorted(present.keys() - stored.keys() - restarted):
         raise KeyError(f"the stored state lacks {missing[0]}; was it saved with another model or recipe?")

@@ -92,6 +92,7 @@ def _dropout(t: Translation, input: Node, p: Any = 0.5, training: bool = True, i
 
 def _product(t: Translation, x: Node, weight: Node, weight_text: str, bias: Node | None) -> str:
     require(checked(weight).dim() == 2 and is_concrete_int(example(weight).shape[0]), "its weight is no fixed matrix")
+    require(example(weight).numel(), "its weight is empty")
     t.weight = weight
     return f"linear({t.rows(t.matrix(x))}, {weight_text}{t.optional(bias=bias)}{{recipe}})"
 

@@ -21,8 +21,13 @@ def multiplying_weights(module: nn.Module) -> dict[str, Tensor]:
 
 
 def is_wrapped(weight: Tensor) -> bool:
-    """Whether it is of a class that holds other tensors, as torchao's quantised weights and DTensors are."""
+    """Whether it is of a class that holds other tensors, as torchao's quantised weights are."""
     return hasattr(type(weight), "__tensor_flatten__")
+
+
+def is_parallel(tensor: Tensor) -> bool:
+    """Whether it is a DTensor, or a weight that travels in FP8."""
+    return type(tensor).__name__ in ("DTensor", "WideWeight", "CastWeight")
 
 
 def least_large_size(sizes_in_fp8: Collection[int]) -> int:

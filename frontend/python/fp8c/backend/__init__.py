@@ -52,6 +52,10 @@ def _history_of(weight: Tensor, history: History) -> Tensor:
     return state[history.name]
 
 
+def _local(tensor: Tensor) -> Tensor:
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def _guard_on_keeping() -> None:
     """Has Dynamo compile the frame again, with other builds, when it first runs inside keep_casts."""
     if translator := getattr(symbolic_convert.tls, "current_tx", None):
@@ -99,7 +103,7 @@ class Backend:
             for job in [pool.submit(build, program, device, *flags) for program, device, flags in rewriting.builds]:
                 job.result()
         examples = [
-            example(placeholders[history.weight]).new_empty(history.port.shape(()), dtype=history.port.dtype)
+            _local(example(placeholders[history.weight])).new_empty(history.port.shape(()), dtype=history.port.dtype)
             for history in histories
         ]
         # AOTAutograd's cache misses fp8c's calls inside a checkpoint, and would return an earlier process's libraries.

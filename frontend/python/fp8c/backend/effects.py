@@ -16,7 +16,7 @@ _IN_PLACE_OPERATORS = {
     "ior",
     *(f"i{name}" for name in dir(operator) if hasattr(operator, f"i{name}")),
 }
-_OWN_PRODUCTS = "stacked_linear", "frozen_linear"
+_OWN_OPS = "stacked_linear", "frozen_linear", "local_part", "joined_parts"
 _KNOWN_MODULES = "torch", "_operator", "builtins", "math"
 
 
@@ -27,7 +27,7 @@ def _arguments(node: Node) -> dict[str, Any]:
 
 
 def may_mutate(node: Node) -> bool:
-    if node.op not in ("call_function", "call_method", "call_module") or op_name(node) in _OWN_PRODUCTS:
+    if node.op not in ("call_function", "call_method", "call_module") or op_name(node) in _OWN_OPS:
         return False
     if isinstance(node.target, torch._ops.OpOverload):
         return bool(node.target._schema.is_mutable)

@@ -29,7 +29,7 @@ from fp8c.stacks import warn_if_experts_are_slow
 from fp8c.step import training_flags
 from fp8c.translate import LINEARS, translate
 from fp8c.translation import Translation, Untranslatable, op_name
-from fp8c.weights import first_matrix, least_large_size
+from fp8c.weights import first_matrix, is_parallel, least_large_size
 
 MODULES_WITH_LINEARS = "multi_head_attention_forward", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"
 
@@ -76,7 +76,7 @@ def _name_of(linear: Node) -> str:
 class GraphRewriter:
     def __init__(self, rewriting: Rewriting, module: GraphModule, inputs: Mapping[Node, int]) -> None:
         """`inputs` maps each placeholder that stands for an input of the outermost graph to that input's index."""
-        self.rewriting, self.module, self.graph, self.inputs = rewriting, module, module.graph, inputs
+        self.rewriting, self.module, self.graph, self.inputs = rewriting, module, module.graph, dict(inputs)
         self.histories: dict[History, Node] = {}  # The placeholders that it has added, in order.
         self.translations: dict[Node, Translation] = {}
         self.roles: dict[Node, str | None] = {}
@@ -87,7 +87,11 @@ class GraphRewriter:
         chooses = self.rewriting.filter
         if step.scales:
             return step
-        if step.weight and chooses and not chooses(module_name(node), first_matrix(example(step.weight))):
+        if (
+            step.weight
+            and chooses
+            and not chooses(module_name(node), first_matrix(node.meta.get("fp8c_whole_weight", example(step.weight))))
+        ):
             raise Untranslatable(FILTERED)
         if step.weight and (role := self.roles[node]) and role in self.rewriting.keep_wide:
             raise Untranslatable(KEPT_WIDE[role])
@@ -105,6 +109,16 @@ class GraphRewriter:
             return False
         warn_if_experts_are_slow(example(node).device)
         return True
+
+    def _localise(self) -> dict[Node, str]:
+        """Gives the linears of DTensors that it cannot take, with the reasons."""
+        if not any(is_parallel(example(node)) for node in self.graph.nodes):
+            return {}
+        from fp8c.backend.sharded import Localiser  # Importing DTensor takes a second.
+
+        done = Localiser(self.graph).run()
+        self.inputs |= {local: self.inputs[whole] for local, whole in done.weights.items() if whole in self.inputs}
+        return done.refused
 
     def _placeholder_for(self, history: History) -> Node:
         if history not in self.histories:
@@ -204,6 +218,7 @@ class GraphRewriter:
         """Rewrites the graph, and returns the histories that it now takes after its own inputs."""
         _forget_size_queries(self.graph)
         Stacker(self.graph, self._takes_stacked).run()
+        unplaceable = self._localise()
         casts = narrow_inputs(self.graph)
         for node in list(self.graph.nodes):
             if node.target is torch.ops.higher_order.tag_activation_checkpoint:
@@ -216,7 +231,7 @@ class GraphRewriter:
                 try:
                     self.translations[node] = self._translate(node)
                 except Untranslatable as reason:
-                    self._note_left(node, str(reason))
+                    self._note_left(node, unplaceable.get(node, str(reason)))
         for node in [node for node, step in self.translations.items() if step.weight and node.users]:
             if node in self.translations:
                 self._replace(Region(self.translations, {node}).grown())

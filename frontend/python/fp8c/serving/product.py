@@ -7,7 +7,7 @@ from torch.fx import GraphModule, Node
 
 from fp8c.autograd import Runner, settled_once
 from fp8c.compiler import Program
-from fp8c.converted import computed_type
+from fp8c.one_linear import computed_type
 from fp8c.step import Step
 from fp8c.tables import tables
 from fp8c.tracing import one_node
