@@ -187,6 +187,16 @@ def test_a_checkpoint_that_dynamo_cannot_trace_is_named():
         compiled(lambda x: checkpoint(block, x, use_reentrant=False))(batch())
 
 
+def test_a_linear_in_a_skipped_frame_is_named():
+    class Breaks(nn.Module):
+        def forward(self, x):
+            torch._dynamo.graph_break()
+            return x
+
+    with pytest.warns(UserWarning, match=rf"leaves Linear\(in_features={WIDTH}, out_features=5.*Dynamo skipped"):
+        compiled(nn.Sequential(Breaks(), nn.Linear(WIDTH, 5)))(batch())
+
+
 def test_keywords_of_later_releases_are_ignored():
     layer, backend = nn.Linear(WIDTH, WIDTH), functools.partial(torch._dynamo.lookup_backend("fp8c"), name="model")
     with torch.no_grad():

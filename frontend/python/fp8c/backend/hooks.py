@@ -1,9 +1,11 @@
-"""Two additions to Dynamo, for cases in which it would never call the back end. Other back ends see no change."""
+"""Additions to Dynamo, for cases in which it would never call the back end. Other back ends see no change."""
 
 import functools
 import warnings
 from typing import Any
 
+from torch import nn
+from torch._dynamo.convert_frame import CatchErrorsWrapper
 from torch._dynamo.eval_frame import OptimizedModule
 from torch._dynamo.exc import Unsupported
 from torch._dynamo.variables.higher_order_ops import CheckpointHigherOrderVariable
@@ -40,6 +42,23 @@ def _watch_checkpoints(backend: object) -> None:
     setattr(CheckpointHigherOrderVariable, "_call_function", trace_or_warn)  # noqa: B010
 
 
+def _watch_skipped_linears(backend: object) -> None:
+    """Dynamo is offered a linear's own frame only if it has given up on the caller's, and then it runs that wide."""
+    offer = CatchErrorsWrapper.__call__
+
+    @functools.wraps(offer)
+    def warn_and_offer(self: Any, frame: Any, *arguments: Any, **options: Any) -> Any:
+        if frame.f_code is nn.Linear.forward.__code__ and _wraps(self, backend):
+            warnings.warn(
+                f"fp8c leaves {frame.f_locals.get('self')} out of FP8, and perhaps others, as Dynamo skipped the code "
+                "that calls it; fullgraph=True says why, fp8c.report(model) lists them, and fp8c.convert takes them",
+                stacklevel=1,
+            )
+        return offer(self, frame, *arguments, **options)
+
+    setattr(CatchErrorsWrapper, "__call__", warn_and_offer)  # noqa: B010
+
+
 class _Generate:
     """torch.compile's wrapper hands `generate` on to the module inside, which calls its own, uncompiled forward."""
 
@@ -65,4 +84,5 @@ class _Generate:
 
 def install(backend: object) -> None:
     _watch_checkpoints(backend)
+    _watch_skipped_linears(backend)
     setattr(OptimizedModule, "generate", _Generate(backend))  # noqa: B010
