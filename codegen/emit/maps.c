@@ -82,9 +82,9 @@ const char *emit_concat(Emitter *emitter, const Term *term) {
     return emitter->values[term->operands[0]->index];
   const char *type = emit_type_name(term->node->dtype), *first = emitter->values[term->operands[0]->index],
              *second = emitter->values[term->operands[1]->index];
-  if (term->first_side.columns != term->access.columns)
-    return FORMAT("either<%s>(block, %s, %s, %s)", type, emit_picked_columns(emitter, term->node, term->first_side),
+  if (term->first_side->columns != term->access.columns)
+    return FORMAT("either<%s>(block, %s, %s, %s)", type, emit_picked_columns(emitter, term->node, *term->first_side),
                   first, second);
-  const char *rows = emit_picked_rows(emitter, term->node, emit_mapped_row(emitter, term->first_side, "r"));
+  const char *rows = emit_picked_rows(emitter, term->node, emit_mapped_row(emitter, *term->first_side, "r"));
   return FORMAT("either<%s>(%s[row] >= 0, %s, %s)", type, rows, first, second);
 }

@@ -4,12 +4,23 @@ static void rebuild(Schedule *schedule, Step *step) {
   step_set_body(step, step_body_for(schedule, schedule->graph->arena, step, step->roots));
 }
 
+// A kernel that computed one side of a concat would need the other side's operands to store all of it.
+static bool reads_later_value(const Schedule *schedule, const Step *step, const Body *body) {
+  EACH (read, body->reads) {
+    const Step *source = schedule->producer[(*read)->id];
+    if (source && source->position > step->position)
+      return true;
+  }
+  return false;
+}
+
 // How the kernel's traffic changes with the values now materialised; infinite if it can no longer be built as well.
 static double traffic_change(Schedule *schedule, const Step *step) {
   Arena scratch = arena_scratch(schedule->graph->arena);
   Body body = step_body_for(schedule, &scratch, step, step->roots);
   double change = __builtin_inf();
-  if (!body.refusal && body_count_indexed(&body) <= body_count_indexed(&step->body))
+  if (!body.refusal && !reads_later_value(schedule, step, &body) &&
+      body_count_indexed(&body) <= body_count_indexed(&step->body))
     change = body_bytes_moved(&body) - body_bytes_moved(&step->body);
   arena_release(&scratch);
   return change;

@@ -28,9 +28,9 @@ typedef struct Term {
   Span span; // Along which the result really varies. It may be fewer axes than the access has.
   int index;
   struct Term *operands[3];
-  Node *sources[2];   // The materialised values that it reads from memory.
-  const Shape *shape; // For a TERM_INDEXED_LOAD.
-  Access first_side;  // For a TERM_CONCAT of two: the access to the first.
+  Node *sources[2];         // The materialised values that it reads from memory.
+  const Shape *shape;       // For a TERM_INDEXED_LOAD.
+  const Access *first_side; // For a TERM_CONCAT of two: the access to the first.
 } Term;
 
 typedef struct {

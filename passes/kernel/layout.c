@@ -27,7 +27,8 @@ static bool suits_batches(const Body *body) {
   Dim rows_each;
   bool tiles_fit = dim_divide(body->domain.rows, body->batches, &rows_each) && rows_each.factor % BLOCK_SIZE == 0 &&
                    body->domain.columns.factor >= BLOCK_SIZE;
-  return !body_has_blocks(body) && (tiles_fit || !body_widest_transpose(body));
+  return !body_needs_square_tiles(body) && !body_count_writes(body, WRITE_BLOCK_SCALES, SPAN_FULL) &&
+         (tiles_fit || !body_widest_transpose(body));
 }
 
 Layout layout_choose(Builder *builder) {

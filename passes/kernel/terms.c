@@ -87,7 +87,7 @@ static Term *concat(Builder *builder, Node *node, Access access) {
                  : NULL;
   }
   Term term = {TERM_CONCAT, node, access, .span = sides[0].columns == access.columns ? SPAN_ROW : SPAN_COLUMN,
-               .first_side = sides[0]};
+               .first_side = arena_copy(builder->arena, sides, sizeof *sides)};
   for (int side = 0; side < 2; side++) {
     if (!(term.operands[side] = term_for(builder, node->operands[side], sides[side])))
       return NULL;
@@ -260,8 +260,10 @@ static bool is_better_stored(const Builder *builder, const Node *node, Access ac
   if (node_is_fp8_cast(node)) // --stats then counts each element once.
     return clips || access_has(access, MAP_REPEATS) || node->experts != builder->body.experts;
   int maps = axis_maps_count(access.rows) + axis_maps_count(access.columns);
-  if (node_class(node) == CLASS_BLOCKWISE || node->op == OP_SCATTER_ROWS)
-    return node->op == OP_SCATTER_ROWS ? clips : maps;
+  if (node_class(node) == CLASS_BLOCKWISE) // Tiles must line up with its blocks.
+    return maps || (builder->body.batches.factor && node->attributes.block[0] > 1);
+  if (node->op == OP_SCATTER_ROWS)
+    return clips;
   return maps && (node->op == OP_SLICE || node->op == OP_CONCAT) && builder->boundaries->may_materialise &&
          (maps >= MOST_MAPS || builder->body.terms.count > MOST_TERMS_BEFORE_MAP);
 }
