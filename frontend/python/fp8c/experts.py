@@ -6,20 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from fp8c.activation import Funcs, traced_activation
-from fp8c.converted import Converted
+from fp8c.local_experts import LocalExperts
 from fp8c.recipes import Choices
 from fp8c.stacks import run_stacks
-from fp8c.state import State, fresh
 from fp8c.tables import tables
-from fp8c.tracing import untraced
 
 
 def stack_names(module: nn.Module) -> tuple[str, str]:
     return "gate_up_proj" if getattr(module, "has_gate", True) else "up_proj", "down_proj"
 
 
-class ConvertedExperts(Converted):
-    fp8c_original: type[nn.Module]
+class ConvertedExperts(LocalExperts):
     act_fn: Any
     down_proj: Any
     is_transposed: bool
@@ -28,9 +25,6 @@ class ConvertedExperts(Converted):
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A derived class has no name that pickle could look up."""
         return new_experts, (self.fp8c_original,), self.__getstate__()  # type: ignore[no-untyped-call]
-
-    def extra_repr(self) -> str:
-        return f"recipe={self.fp8c_recipe}"
 
     def _activate(self, hidden: Tensor) -> Tensor:
         raise NotImplementedError
@@ -43,30 +37,15 @@ class ConvertedExperts(Converted):
         width = getattr(self, stack_names(self)[0]).shape[2 if self.is_transposed else 1]
         return traced_activation(self, self._activate, width)
 
-    def _fresh_state(self, choices: Choices) -> State:
-        return {
-            f"{stack}.{name}": fresh([len(self.down_proj), *shape], torch.float32, self.down_proj.device)
-            for stack in stack_names(self)
-            for name, shape in choices.state_shapes.items()
-        }
-
-    @untraced
-    def _keep_local_histories(self) -> None:
-        self.fp8c_state.update(self._fresh_state(Choices(self.fp8c_recipe)))
-
-    def fit_state(self) -> None:
-        """Expert parallelism leaves a rank fewer experts than the module had when it was converted."""
-        if any(history.shape[0] != self.down_proj.shape[0] for history in self.fp8c_state.values()):
-            self._keep_local_histories()
+    def _stack_names(self) -> tuple[str, ...]:
+        return stack_names(self)
 
     def _run(self, x: Tensor, route: dict[str, Tensor], stacks: tuple[str, ...], activation: Funcs = ()) -> Tensor:
-        self.fit_state()
         names = [*stacks, *(f"{stack}_bias" for stack in stacks if getattr(self, "has_bias", False))]
         weights = {name: getattr(self, name) for name in names}
         if not torch.is_autocast_enabled(x.device.type):
             x = x.to(self.down_proj.dtype)
-        state = self.state_on(self.down_proj.device)
-        state = {name: history for name, history in state.items() if name.startswith(stacks)}
+        state = {name: history for name, history in self._histories().items() if name.startswith(stacks)}
         return run_stacks(self._fp8c_flags, x, route, weights, self.is_transposed, activation, state, self._fp8c_origin)
 
 

@@ -11,7 +11,7 @@ from fp8c.conversion import replacements
 from fp8c.converted import Converted
 from fp8c.roles import says_expert
 from fp8c.state import named_modules
-from fp8c.weights import is_wrapped, multiplying_weights
+from fp8c.weights import is_parallel, is_wrapped, multiplying_weights
 
 
 class Taken(NamedTuple):
@@ -76,7 +76,8 @@ def _survey(whole: Report, model: nn.Module) -> None:
     for prefix, module in named_modules(model):
         name, weights = prefix.rstrip("."), multiplying_weights(module)
         has_experts = says_expert(name, type(module).__name__)
-        is_converted = isinstance(module, Converted) and not any(map(is_wrapped, weights.values()))
+        is_foreign = any(is_wrapped(weight) and not is_parallel(weight) for weight in weights.values())
+        is_converted = isinstance(module, Converted) and not is_foreign
         in_fp8 = {key: is_converted or hasattr(weight, "fp8c_ran") for key, weight in weights.items()}
         for key, weight in weights.items():
             used = _share_of_experts_used(model, module, weight) if has_experts and weight.dim() == 3 else 1

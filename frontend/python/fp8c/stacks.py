@@ -1,4 +1,4 @@
-"""Runs rows through stacks of experts' weights: one stack, or two with an activation between them."""
+"""Runs rows through stacks of experts' weights: one stack, or several with an activation before the last."""
 
 import functools
 import warnings
@@ -58,16 +58,17 @@ def _source(
         more = "".join(f", {argument} = {stack}{end}" for end, argument in _BESIDE.items() if stack + end in tensors)
         return f"linear({x}, {f'transpose({stack})' if transposed else stack}{more}, {route} = {route})"
 
-    first, *second = (name for name, tensor in tensors.items() if tensor.dim() == 3 and "_scale" not in name)
+    *earlier, last = (name for name, tensor in tensors.items() if tensor.dim() == 3 and "_scale" not in name)
     lines = [f"x = reshape(cast(input, {computed_in}), [{rows}, -1])"]
-    if second:
+    if earlier:
+        hidden = {f"hidden_{number}": stack for number, stack in enumerate(earlier)}
+        lines += [f"{name} = {product('x', stack)}" for name, stack in hidden.items()]
         lines += [
-            f"hidden = {product('x', first)}",
-            "active = activation(reshape(hidden, [-1, size_of(hidden, -1)]))",
-            f"each = {product(f'reshape(cast(active, {computed_in}), [{slots}, -1])', second[0])}",
+            f"active = activation({', '.join(f'reshape({name}, [-1, size_of({name}, -1)])' for name in hidden)})",
+            f"each = {product(f'reshape(cast(active, {computed_in}), [{slots}, -1])', last)}",
         ]
     else:
-        lines += [f"each = {product('x', first)}"]
+        lines += [f"each = {product('x', last)}"]
     summed = f"cast(sum(each * reshape(share, [{slots}, 1]), axis = 1), {result_type})"
     lines += [f"y = {summed}", "return y"] if "share" in tensors else ["return each"]
     declarations = ", ".join(_declaration(name, tensor) for name, tensor in tensors.items())
@@ -117,6 +118,7 @@ def run_stacks(
     origin: str,
 ) -> Tensor:
     """x is [M, K]. `weights` has the stacks in order, and for each perhaps a bias and scales, named as in _BESIDE.
+    The activation takes x's product with each stack but the last.
 
     `route` has `ends` [E], for a result [M, N]; or `expert` [M, C], for [M, C, N]; or that and `share`, for their sum.
     """
