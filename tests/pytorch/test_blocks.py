@@ -115,6 +115,18 @@ def test_random_numbers_keep_their_order():
         assert_as_eager(block, compiled(block), [random(20, WIDTH)])
 
 
+def test_a_mask_is_drawn_after_that_of_attention():
+    sizes = {"hidden_size": WIDTH, "intermediate_size": 96, "num_attention_heads": HEADS, "num_hidden_layers": 1}
+    model = transformers.AutoModel.from_config(transformers.BertConfig(vocab_size=32, **sizes)).train()
+    x = torch.randint(32, (2, 9))
+    results = []
+    with torch._inductor.config.patch(fallback_random=True):
+        for each in model, compiled(model):
+            torch.manual_seed(1)
+            results.append(each(x).last_hidden_state)
+    assert decibels(*results) > 100 and any("dropout" in region.ops for region in fp8c.report().taken)
+
+
 def test_a_linear_on_each_head_is_still_taken():
     wide, narrow = (nn.Linear(size, size, bias=False).bfloat16() for size in (WIDTH, WIDTH // HEADS))
 

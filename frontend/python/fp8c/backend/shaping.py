@@ -37,7 +37,8 @@ def _restored(result: Tensor, other: Tensor, others_tokens: Any, features: Any, 
 
 
 def _drawn_mask(other: Tensor, others_tokens: Any, width: int, dtype: torch.dtype, rate: float) -> Tensor:
-    like = other.new_zeros(*sizes(other, others_tokens), width, dtype=dtype)
+    """It is made to depend on `other`, or Inductor would draw it before earlier random numbers."""
+    like = other.detach().flatten()[:1].sum().to(dtype).expand(*sizes(other, others_tokens), width).contiguous()
     return torch.native_dropout(like, rate, True)[1].to(MASK_TYPE)
 
 
