@@ -42,11 +42,6 @@ static bool joins_many_loads(const Body *body) {
          bytes_loaded_per_element(body) > 12;
 }
 
-static Dim rows_in_a_batch(const Body *body) {
-  Dim rows;
-  return dim_divide(body->domain.rows, body->batches, &rows) ? rows : body->domain.rows;
-}
-
 // Enough loads in flight to hide the latency of memory, and few enough to stay in registers.
 static int preferred_chunks(const Body *body) {
   if (body->guard || body_count_indexed(body) || body->terms.count > LIGHT_TERMS)
@@ -87,7 +82,7 @@ static Geometry rows_geometry(const Body *body) {
   geometry.down = MAX(1, BLOCK_THREADS / geometry.across);
   if (body_count_terms(body, TERM_GROUP_FOLD, SPAN_FULL))
     geometry.staging_bytes = geometry.across * geometry.down * geometry.chunks * (int)sizeof(float);
-  geometry.row_blocks = blocks_for(rows_in_a_batch(body), geometry.down);
+  geometry.row_blocks = blocks_for(body_rows_in_a_batch(body), geometry.down);
   geometry.column_blocks = blocks_for(dim_fixed(1), 1);
   return geometry;
 }
@@ -108,7 +103,7 @@ static Geometry tiles_geometry(const Body *body) {
     geometry.rows = MAX(geometry.rows, 2); // Each tile leaves a partial result for each column of each head.
   geometry.down = square ? BLOCK_SIZE / geometry.rows : BLOCK_THREADS / geometry.across;
   geometry.staging_bytes = geometry.across * geometry.down * geometry.rows * CHUNK * transposed_bytes;
-  geometry.row_blocks = blocks_for(rows_in_a_batch(body), geometry.down * geometry.rows);
+  geometry.row_blocks = blocks_for(body_rows_in_a_batch(body), geometry.down * geometry.rows);
   geometry.column_blocks = blocks_for(columns, geometry.across * CHUNK);
   return geometry;
 }

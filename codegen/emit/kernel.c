@@ -55,9 +55,8 @@ static const char *block_arguments(const Emitter *emitter) {
   if (body->products.count) // Each tile brings its own expert's rows.
     return body->domain.rows.routing ? FORMAT("gemm, 0, %s, %s", columns, emit_strips(emitter))
                                      : FORMAT("gemm, %s, %s", rows, columns);
-  Dim rows_each;
-  if (dim_divide(body->domain.rows, body->batches, &rows_each))
-    rows = FORMAT("%s, %s", emitter_dim(emitter, body->batches), emitter_dim(emitter, rows_each));
+  if (body->batches.factor)
+    rows = FORMAT("%s, %s", emitter_dim(emitter, body->batches), emitter_dim(emitter, body_rows_in_a_batch(body)));
   const char *place = body->experts ? ", seat" : emitter->spec->geometry.backwards ? ", BACKWARDS" : "";
   return body->layout == LAYOUT_FLAT
              ? FORMAT("%s%s", emitter_dim(emitter, domain_elements(body->domain, SPAN_FULL)), place)

@@ -96,6 +96,11 @@ bool body_needs_square_tiles(const Body *body) {
   return square;
 }
 
+Dim body_rows_in_a_batch(const Body *body) {
+  Dim rows;
+  return dim_divide(body->domain.rows, body->batches, &rows) ? rows : body->domain.rows;
+}
+
 bool body_is_single_block(const Body *body) {
   Dim elements = domain_elements(body->domain, SPAN_FULL);
   return body->layout == LAYOUT_FLAT && dim_is_fixed(elements) && elements.factor <= LARGEST_SINGLE_BLOCK;

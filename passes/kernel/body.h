@@ -98,6 +98,8 @@ bool term_rereads(const Body *body, const Term *term);
 bool term_spans_tile(const Term *term);
 // Whether its tiles must be 128 x 128, to line up with blocks of that height.
 bool body_needs_square_tiles(const Body *body);
+// All of its rows, if it has no batches.
+Dim body_rows_in_a_batch(const Body *body);
 // Whether it is so small that one thread block does all of it.
 bool body_is_single_block(const Body *body);
 // Whether it folds each column for all rows, but its result is for a batch of rows, or for several columns together.

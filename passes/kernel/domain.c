@@ -60,14 +60,15 @@ static bool fold_production(Node *fold, Production *production) {
         dim_is(after, 1) ? total_of(fold) : (Production){WRITE_FOLDED, SPAN_COLUMN, source, .domain = {reduced, after}};
     return true;
   }
-  bool in_rows = dim_is(after, 1);
-  if (in_rows ? ends_in_pairs(&source->shape) && dim_equal(reduced, shape_columns(&source->shape)) &&
-                    fold_short_length(fold)
-              : fold_short_length(fold) || fold->experts || !dim_is_fixed(after))
+  if (dim_is(after, 1)) {
+    if (ends_in_pairs(&source->shape) && dim_equal(reduced, shape_columns(&source->shape)) && fold_short_length(fold))
+      return false;
+    *production = (Production){WRITE_FOLDED, SPAN_ROW, source, .domain = {before, reduced}};
+    return true;
+  }
+  if (fold_short_length(fold) || fold->experts || !dim_is_fixed(after))
     return false;
-  *production = in_rows
-                    ? (Production){WRITE_FOLDED, SPAN_ROW, source, .domain = {before, reduced}}
-                    : (Production){WRITE_FOLDED, SPAN_COLUMN, source, {dim_multiply(before, reduced), after}, before};
+  *production = (Production){WRITE_FOLDED, SPAN_COLUMN, source, {dim_multiply(before, reduced), after}, before};
   return true;
 }
 

@@ -24,9 +24,7 @@ static const char *epilogue_obstacle(const Builder *builder) {
 
 // Transposed tiles and blocks of scales are counted from the domain's first row, not from a batch's.
 static bool suits_batches(const Body *body) {
-  Dim rows_each;
-  bool tiles_fit = dim_divide(body->domain.rows, body->batches, &rows_each) && rows_each.factor % BLOCK_SIZE == 0 &&
-                   body->domain.columns.factor >= BLOCK_SIZE;
+  bool tiles_fit = body_rows_in_a_batch(body).factor % BLOCK_SIZE == 0 && body->domain.columns.factor >= BLOCK_SIZE;
   return !body_needs_square_tiles(body) && !body_count_writes(body, WRITE_BLOCK_SCALES, SPAN_FULL) &&
          (tiles_fit || !body_widest_transpose(body));
 }

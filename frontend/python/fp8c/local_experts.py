@@ -7,11 +7,7 @@ from fp8c.converted import Converted
 from fp8c.recipes import Choices
 from fp8c.state import State, fresh
 from fp8c.tracing import untraced
-
-
-def local_part(stack: Tensor) -> Tensor:
-    """This rank's part of a DTensor, or a plain tensor itself."""
-    return stack.to_local() if hasattr(stack, "to_local") else stack
+from fp8c.weights import local_part
 
 
 class LocalExperts(Converted):

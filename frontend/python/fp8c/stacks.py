@@ -12,7 +12,7 @@ from fp8c.autograd import Runner, settled_once
 from fp8c.compiler import Program, target_for
 from fp8c.one_linear import computed_type
 from fp8c.step import Step
-from fp8c.tables import tables
+from fp8c.tables import declaration, tables
 
 # By the end of its name, the argument of `linear` that a tensor beside a stack is.
 _BESIDE = {
@@ -44,7 +44,7 @@ def _as_i32(name: str, indices: Tensor) -> Tensor:
 def _declaration(name: str, tensor: Tensor) -> str:
     has_tokens = name in ("input", "expert", "share")
     sizes = ["M", int(tensor.shape[-1])] if has_tokens else [int(size) for size in tensor.shape]
-    return f"{'const ' * ('_scale' in name)}{name}: {tables().type_names[tensor.dtype]}[{', '.join(map(str, sizes))}]"
+    return "const " * ("_scale" in name) + declaration(name, tensor.dtype, sizes)
 
 
 def _source(

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -31,3 +32,8 @@ def tables() -> Tables:
         described["recompute"],
         described["recipes"],
     )
+
+
+def declaration(name: str, dtype: torch.dtype, sizes: Iterable[object]) -> str:
+    """Of an input, in the IR."""
+    return f"{name}: {tables().type_names[dtype]}[{', '.join(map(str, sizes))}]"

@@ -30,6 +30,11 @@ def is_parallel(tensor: Tensor) -> bool:
     return type(tensor).__name__ in ("DTensor", "WideWeight", "CastWeight")
 
 
+def local_part(tensor: Tensor) -> Tensor:
+    """This rank's part of a DTensor, or a plain tensor itself."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
 def least_large_size(sizes_in_fp8: Collection[int]) -> int:
     """A weight is large if it has a million elements, or as many as a typical one that is in FP8."""
     return min(ALWAYS_LARGE, statistics.median_low(sizes_in_fp8)) if sizes_in_fp8 else ALWAYS_LARGE

@@ -25,6 +25,7 @@ from fp8c.reporting import GRAPHS
 from fp8c.roles import FILTERED, KEPT_WIDE, NOT_FROZEN, USUALLY_WIDE, checked_roles
 from fp8c.serving.product import has_frozen_linear
 from fp8c.state import fresh, move, state_of_weight
+from fp8c.weights import local_part
 
 MOST_COMPILERS = 4  # Compilers that run at once. Each has threads of its own.
 LOOPS = (
@@ -50,10 +51,6 @@ def _history_of(weight: Tensor, history: History) -> Tensor:
     elif state[history.name].device != weight.device:
         move(state, weight.device)
     return state[history.name]
-
-
-def _local(tensor: Tensor) -> Tensor:
-    return getattr(tensor, "_local_tensor", tensor)
 
 
 def _guard_on_keeping() -> None:
@@ -103,7 +100,9 @@ class Backend:
             for job in [pool.submit(build, program, device, *flags) for program, device, flags in rewriting.builds]:
                 job.result()
         examples = [
-            _local(example(placeholders[history.weight])).new_empty(history.port.shape(()), dtype=history.port.dtype)
+            local_part(example(placeholders[history.weight])).new_empty(
+                history.port.shape(()), dtype=history.port.dtype
+            )
             for history in histories
         ]
         # AOTAutograd's cache misses fp8c's calls inside a checkpoint, and would return an earlier process's libraries.

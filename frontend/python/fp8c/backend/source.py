@@ -1,6 +1,6 @@
 """A region as IR. Names depend only on its structure, so equal regions have equal text and compile once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from fp8c.backend.regions import Region
 from fp8c.backend.shaping import MASK_TYPE, token_names
 from fp8c.compiler import Program
 from fp8c.recipes import Choices
-from fp8c.tables import tables
+from fp8c.tables import declaration
 from fp8c.translation import Kind
 
 
@@ -22,18 +22,14 @@ class Source(NamedTuple):
     nodes: dict[str, Node]  # By name. Line n + 2 computes vn.
 
 
-def _declaration(name: str, dtype: torch.dtype, sizes: Sequence[object]) -> str:
-    return f"{name}: {tables().type_names[dtype]}[{', '.join(map(str, sizes))}]"
-
-
 def _input(name: str, value: torch.Tensor, dtype: torch.dtype, form: Form, split: int | None) -> tuple[str, str]:
     """Its declaration, and an expression for it with all of the tokens along one axis."""
     features = [int(size) for size in feature_sizes(value, form.axes)]
-    declaration = _declaration(name, dtype, [*token_names(form, split), *features])
+    declared = declaration(name, dtype, [*token_names(form, split), *features])
     if split is None or not form.has_tokens:
-        return declaration, name
+        return declared, name
     whole = f"broadcast({name}, [B, S, {', '.join(map(str, features))}])" if form.sharing else name
-    return declaration, f"reshape({whole}, {[-1, *features]})"
+    return declared, f"reshape({whole}, {[-1, *features]})"
 
 
 def write_source(region: Region, choices: Choices, can_hold_state: Callable[[Node], bool]) -> Source:
@@ -50,12 +46,12 @@ def write_source(region: Region, choices: Choices, can_hold_state: Callable[[Nod
     masks = {
         node: _input(name, example(node), MASK_TYPE, own_form(node), region.split) for node, name in mask_names.items()
     }
-    declarations = [declaration for declaration, _ in given.values()]
+    declarations = [declared for declared, _ in given.values()]
     declarations += [
-        "const " * (node in scales) + _declaration(name, example(node).dtype, list(map(int, example(node).shape)))
+        "const " * (node in scales) + declaration(name, example(node).dtype, list(map(int, example(node).shape)))
         for node, name in weight_names.items()
     ]
-    declarations += [declaration for declaration, _ in masks.values()]
+    declarations += [declared for declared, _ in masks.values()]
     inputs = (*input_names.values(), *weight_names.values(), *mask_names.values())
     names = {node: expression for node, (_, expression) in given.items()}
     lines: list[str] = []

@@ -10,7 +10,7 @@ from torch import Tensor
 from fp8c.autograd import run_program
 from fp8c.compiler import Program
 from fp8c.one_linear import computed_type
-from fp8c.tables import tables
+from fp8c.tables import declaration, tables
 
 BLOCK = 128
 
@@ -27,14 +27,10 @@ class Operand(NamedTuple):
     cast: Cast | None = None
 
 
-def _declaration(name: str, tensor: Tensor, shape: Sequence[object]) -> str:
-    return f"{name}: {tables().type_names[tensor.dtype]}[{', '.join(map(str, shape))}]"
-
-
 def _run(
     inputs: dict[str, Tensor], shapes: dict[str, Sequence[object]], body: str, flags: tuple[str, ...] = ()
 ) -> list[Tensor]:
-    declared = ", ".join(_declaration(name, each, shapes.get(name, each.shape)) for name, each in inputs.items())
+    declared = ", ".join(declaration(name, each.dtype, shapes.get(name, each.shape)) for name, each in inputs.items())
     program = Program("gathered.ir", f"graph gathered({declared}) {{\n{body}\n}}\n", flags, tuple(inputs))
     return run_program(tuple(program), list(inputs.values()), {}, flattens=True)
 

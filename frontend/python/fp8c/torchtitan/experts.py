@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torchtitan.models.moe.moe import GroupedExperts
 
-from fp8c.local_experts import LocalExperts, local_part
+from fp8c.local_experts import LocalExperts
 from fp8c.stacks import run_stacks
+from fp8c.weights import local_part
 
 _SWIGLU = (("bf16", "func activation(gate, up) {\n  return silu(gate) * up\n}\n"),)
 
