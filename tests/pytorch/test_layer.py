@@ -1,10 +1,14 @@
 """fp8c.compile and fp8c.load, and the cache behind them."""
 
+import functools
 import os
 import pathlib
 import pickle
 import subprocess
 import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import pytest
@@ -14,6 +18,7 @@ from networks import assert_same, least_decibels
 from torch.nn import functional as F
 
 import fp8c
+from fp8c import compiler
 
 FFN, SIZES = ROOT / "examples/ffn.ir", {"D": 32, "H": 48}
 
@@ -129,6 +134,16 @@ def test_load_sees_a_file_that_was_compiled_again(tmp_path):
         source = write(tmp_path, f"graph g(x: f32[1]) {{\n y = x * {factor}\n return y\n}}")
         harness.fp8c(source, "--target=cpu", "-o", tmp_path / "model.so")
         assert fp8c.load(tmp_path / "model.so")(torch.ones(1)).item() == factor
+
+
+def test_threads_share_one_private_cache(monkeypatch):
+    make = tempfile.TemporaryDirectory
+    monkeypatch.setattr(tempfile, "TemporaryDirectory", lambda **options: time.sleep(0.1) or make(**options))
+    monkeypatch.setattr(compiler, "_private_folder", functools.cache(compiler._private_folder.__wrapped__))
+    monkeypatch.setenv("FP8C_CACHE", "")
+    with ThreadPoolExecutor(3) as pool:
+        paths = [pathlib.Path(path) for path in pool.map(compiler.store, [b"a", b"b", b"c"])]
+    assert [path.read_bytes() for path in paths] == [b"a", b"b", b"c"]
 
 
 def test_processes_share_one_compilation_and_mend_a_damaged_cache(tmp_path):

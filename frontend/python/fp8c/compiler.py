@@ -7,6 +7,7 @@ import os
 import pathlib
 import struct
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ OWN_FLAGS = (
     "--list-passes",
 )
 SETTLED: dict[Any, Any] = {}  # The runner for each kind of call. They hold builds, and are forgotten with those.
+_MAKING_FOLDER = threading.Lock()  # functools.cache lets two threads make one each, and then deletes one in use.
 
 
 class Program(NamedTuple):
@@ -103,7 +105,8 @@ def _cache_folder() -> pathlib.Path:
                 return folder
     except OSError:
         pass
-    return pathlib.Path(_private_folder().name)
+    with _MAKING_FOLDER:
+        return pathlib.Path(_private_folder().name)
 
 
 def digest(data: bytes) -> str:
