@@ -169,6 +169,7 @@ def test_the_back_end_fuses_frozen_linears_and_leaves_the_others(scales, device)
     model = blocks(device).append(nn.Linear(WIDTH, 8, device=device)).requires_grad_(False)
     fp8c.freeze(model, scales, filter=lambda name, _: name != "2")
     with warnings.catch_warnings(action="error", category=UserWarning):
+        warnings.filterwarnings("ignore", "TensorFloat32")  # Inductor's advice on the wide linear.
         got = step(torch.compile(model, backend="fp8c", fullgraph=True), batch(device))
     assert least_decibels(got, step(model, batch(device))) > 40
     report = fp8c.report(model)

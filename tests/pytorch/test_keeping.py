@@ -27,7 +27,8 @@ def prepares(monkeypatch):
 @pytest.mark.parametrize("way", [*WAYS, "compiled"])
 def test_each_weight_is_cast_once(way, recipe, device, prepares):
     model = in_fp8(blocks(device), way.replace("compiled", "convert"), recipe)
-    model = torch.compile(model) if way == "compiled" else model
+    # Or Inductor times its reductions, and may sum in another order in each of the two graphs.
+    model = torch.compile(model, options={"deterministic": True}) if way == "compiled" else model
     batches = [batch(device, seed).requires_grad_() for seed in range(3)]
     wanted = [gradients(model, x) for x in batches]
     for block in range(1, 3):
