@@ -26,15 +26,16 @@ DEVICE void add_step(Sums<G> &sums, const Ring<G> &ring, SharedAddress a, int pl
   for (int first = 0; first < sums.COUNT; first += COUNT) {
     float step[COUNT], upper = 1, lower = 1;
     float2 columns[COUNT / 4];
-    start_products<typename G::A, typename G::B>(step, a, ring.b() + 2 * first * TILE_DEPTH, false);
+    // So many loads would queue behind the tensor cores' own, and arrive after the products.
     if constexpr (G::SCALES == SCALES_1X128_BY_1X128) {
-      sync_warp(); // Or the assembler moves these loads in between the wgmmas, which holds those up.
-
       upper = scale_of_row(ring, 0), lower = scale_of_row(ring, 2);
       UNROLL
       for (int i = 0; i < COUNT; i += 4)
         columns[i / 4] = scales_of_columns(ring, first + i);
-    } else if constexpr (G::SCALES == SCALES_1X128_BY_128X128) {
+      sync_warp(); // Or the assembler moves these loads in between the wgmmas, which holds those up.
+    }
+    start_products<typename G::A, typename G::B>(step, a, ring.b() + 2 * first * TILE_DEPTH, false);
+    if constexpr (G::SCALES == SCALES_1X128_BY_128X128) {
       float of_block = in_shared_memory<float>(ring.scales_of_b() + (2 * first + place_in_group) * sizeof(float));
       upper = scale_of_row(ring, 0) * of_block, lower = scale_of_row(ring, 2) * of_block;
     }
