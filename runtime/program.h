@@ -6,12 +6,12 @@
 #include "fp8c.h"
 #include "gemm_call.h"
 
-// An extent, with room for `groups` of it to start on a multiple of GROUP_ALIGNMENT; divided by `divisor` rounding up;
-// then with `plus` added; then multiplied by `multiple`; then kept within `least` and `most`.
+// An extent, with `room` more for each of `groups` that can have a part of it; divided by `divisor` rounding up; then
+// with `plus` added; then multiplied by `multiple`; then kept within `least` and `most`.
 // A field left at 0 has no effect.
 typedef struct {
   fp8c_extent extent;
-  int64_t groups, divisor, plus, multiple, least, most;
+  int64_t groups, room, divisor, plus, multiple, least, most;
 } Size;
 
 // a times b.
@@ -36,13 +36,24 @@ enum { NO_BUFFER = -1, NO_KERNEL = -1, NO_TENSOR = -1, NO_LAUNCH = -1 };
 
 typedef struct {
   Space space;
-  int tensor; // Its index in the descriptor. For SPACE_WORKSPACE, a result that is written later, whose memory this
-  // buffer borrows if it fits; or NO_TENSOR.
+  int tensor; // Its index in the descriptor, or NO_TENSOR.
   int first_launch, last_launch;
   int element_bytes;
   Size rows, pitch;
-  int earlier_alias; // The next in a list of those that borrow the same result, or NO_BUFFER. It lies above them.
 } Buffer;
+
+typedef struct {
+  int buffer;
+  int result;        // A tensor that is written later, whose memory the buffer borrows if it fits; or NO_TENSOR.
+  int earlier_alias; // Among the placements, the last one before that borrows the same result; or -1.
+} Placement;
+
+// One way for an entry point's buffers to share memory. Each suits some batch size, and a call takes the tightest.
+typedef struct {
+  fp8c_entry entry;
+  int count;
+  const Placement *placements; // Lowest offset first.
+} Packing;
 
 typedef struct {
   int buffer;
@@ -69,6 +80,7 @@ typedef struct {
   Size slots;
   bool visits_all; // Even an expert with no rows has something to store.
   bool has_main_loop;
+  bool follows_another; // Of this route's GEMMs. It then starts only once the route is written.
 } GroupPlan;
 
 // What a generated GEMM has besides its first product and its kernel.
@@ -141,7 +153,7 @@ typedef struct {
   const Buffer *buffers;
   const Launch *launches;
   const Tuning *tunings;         // NULL, or ends with a NULL key.
-  const int *offset_order;       // The buffers that share memory, lowest offset first; then NO_BUFFER.
+  const Packing *packings;       // Ends with one that has no placements.
   int clear_kernel, gemm_kernel; // -1 if the model needs none.
   bool marks_ranges;             // Built with --profile.
 } Program;

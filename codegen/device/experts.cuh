@@ -28,14 +28,19 @@ struct Expert {
   DEVICE unsigned slot(Index row) const { return slots[row].bits; }
 };
 
-// A grid has a strip of blocks for each `height` of an expert's rows, in whole `unit`s, and one for an expert with no
-// rows. The host cannot know the counts, so it starts enough strips for any, and some are spare.
+// Whether an expert with no rows has something to store. With few tokens, most experts have none.
+enum Visit { CHOSEN_EXPERTS, ALL_EXPERTS };
+
+// A grid has a strip of blocks for each `height` of an expert's rows, in whole `unit`s, and at least one for each
+// expert that it visits. The host cannot know the counts, so it starts enough strips for any, and some are spare.
 struct Strips {
   int height, unit;
+  Visit visit;
   Index per_row = 1; // The axis may be a multiple of the expert's rows.
 
   DEVICE Index first(const Expert &expert) const {
-    return (expert.first * per_row / unit + expert.index) * (unit / height);
+    Index visited = visit == ALL_EXPERTS ? expert.index : lesser(expert.index, expert.first);
+    return (expert.first * per_row / unit + visited) * (unit / height);
   }
   DEVICE unsigned count(const Expert &expert) const {
     return expert.rows ? divide_up(expert.rows * per_row, unit) * (unit / height) : 1;
@@ -78,11 +83,14 @@ struct Order : OrderTable<const i32> {
     return {index, first, firsts()[index + 1].bits - first, sorted_slots() + first, capacity()};
   }
 
+  // The number of an expert's first strip. One past the last expert, it is the count of all strips.
+  DEVICE unsigned first_strip(Strips strips, int index) const { return strips.first({index, firsts()[index].bits}); }
+
   // Each warp counts the experts that start no later than this block, so no load waits for another.
   DEVICE Seat seat(Strips strips, unsigned across) const {
     unsigned strip = block_index() / across, started = 0;
     for (int i = thread_index() % WARP; i < experts; i += WARP)
-      started += strips.first(expert(i)) <= strip;
+      started += first_strip(strips, i) <= strip;
     Expert found = expert(warp_sum(started) - 1);
     strip -= strips.first(found);
     return {{strip, block_index() % across}, int(found.index), strip >= strips.count(found)};

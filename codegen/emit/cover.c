@@ -2,26 +2,42 @@
 
 #include "runtime/gemm_call.h"
 
+static bool writes_without(const Body *body, Span axis) {
+  EACH (write, body->writes)
+    if (!(write->access.span & axis))
+      return true;
+  return false;
+}
+
 // A transposed copy's lines get zeros up to where the next expert's start.
 Cover cover_of_body(const Body *body, int rows, int columns) {
   Domain domain =
       body->layout == LAYOUT_FLAT ? (Domain){dim_fixed(1), domain_elements(body->domain, SPAN_FULL)} : body->domain;
   if (domain.columns.routing)
-    return (Cover){
-        body->experts, SPAN_COLUMN, domain.columns, domain.rows, columns, rows, MAX(columns, GROUP_ALIGNMENT)};
+    return (Cover){body->experts,
+                   SPAN_COLUMN,
+                   domain.columns,
+                   domain.rows,
+                   columns,
+                   rows,
+                   MAX(columns, GROUP_ALIGNMENT),
+                   writes_without(body, SPAN_COLUMN)};
   int unit = body_widest_transpose(body) ? MAX(rows, GROUP_ALIGNMENT) : rows;
-  return (Cover){body->experts, SPAN_ROW, domain.rows, domain.columns, rows, columns, unit};
+  return (Cover){body->experts, SPAN_ROW, domain.rows, domain.columns,
+                 rows,          columns,  unit,        writes_without(body, SPAN_ROW)};
 }
 
 Cover cover_of_results(const Node *node, int each) {
-  return (Cover){node->experts, SPAN_ROW, node_elements(node), dim_fixed(1), each, 1, each};
+  return (Cover){node->experts, SPAN_ROW, node_elements(node), dim_fixed(1), each, 1, each, .visits_all = true};
 }
 
 Size cover_strips(const Cover *cover) {
   if (!cover->along.routing)
     return size_times(blocks_for(cover->along, cover->height), cover->experts);
-  return (Size){size_of_dim(cover->along).extent, .divisor = cover->unit, .plus = cover->experts,
-                .multiple = cover->unit / cover->height};
+  Size strips = {size_of_dim(cover->along).extent, .room = cover->unit, .divisor = cover->unit,
+                 .multiple = cover->unit / cover->height};
+  *(cover->visits_all ? &strips.plus : &strips.groups) = cover->experts;
+  return strips;
 }
 
 Product cover_partials(const Cover *cover, const Write *write) {

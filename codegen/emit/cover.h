@@ -11,6 +11,7 @@ typedef struct {
   Dim along, across; // One expert's domain: that axis, and the other.
   int height, width; // Of a block, along those two.
   int unit;          // An expert's rows are covered in whole units.
+  bool visits_all;   // Even an expert with no rows has something to store.
 } Cover;
 
 // For blocks of this size.

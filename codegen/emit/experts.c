@@ -4,7 +4,8 @@
 
 static const char *strips_text(const Emitter *emitter, const Cover *cover) {
   Dim per_row = {cover->along.factor, .powers = cover->along.powers};
-  return FORMAT("Strips{%d, %d%s}", cover->height, cover->unit,
+  return FORMAT("Strips{%d, %d, %s%s}", cover->height, cover->unit,
+                cover->visits_all ? "ALL_EXPERTS" : "CHOSEN_EXPERTS",
                 dim_is(per_row, 1) ? "" : FORMAT(", %s", emitter_dim(emitter, per_row)));
 }
 
@@ -36,6 +37,11 @@ static const char *seating(Emitter *emitter, const Cover *cover) {
 }
 
 const char *emit_seating(Emitter *emitter) { return seating(emitter, &emitter->spec->geometry.cover); }
+
+const char *emit_order_and_strips(Emitter *emitter) {
+  return FORMAT("read_order(%s), %s", route_arguments(emitter, emitter->spec->body->route, false),
+                emit_strips(emitter));
+}
 
 const char *emit_strips(const Emitter *emitter) { return strips_text(emitter, &emitter->spec->geometry.cover); }
 

@@ -143,10 +143,15 @@ static void limit_grid(const Body *body, Geometry *geometry) {
     geometry->row_blocks.divisor *= TURNS_IN_A_BATCH;
 }
 
-// Tiles of a tall, narrow matrix would each leave a partial result. Other collected writes need each tile finished.
+// Tiles of a tall, narrow matrix would each leave a partial result; and many batches fill the GPU with one block each.
+// Other collected writes need each tile finished.
 static bool should_fold_many_tiles(const Body *body, const Geometry *geometry) {
+  bool has_many_batches =
+      dim_is_fixed(body->batches) &&
+      size_estimate(geometry_blocks_across(body, geometry)) * geometry_threads(geometry) >= 4 * PERSISTENT_THREADS;
   return !body->products.count && !body_widest_transpose(body) && !body_has_blocks(body) &&
-         !body_count_writes(body, WRITE_FOLDED, SPAN_ROW) && size_estimate(geometry->row_blocks) > MOST_PARTS;
+         !body_count_writes(body, WRITE_FOLDED, SPAN_ROW) &&
+         (size_estimate(geometry->row_blocks) > MOST_PARTS || (body->batches.factor && has_many_batches));
 }
 
 bool term_is_fetched(const Term *term) {
@@ -166,7 +171,8 @@ static void consider_looking_ahead(const Body *body, Geometry *geometry) {
   bool folds = false;
   EACH (write, body->writes)
     folds |= write->kind == WRITE_FOLDED;
-  if (inputs > 1 && bytes <= MOST_BYTES && !folds && !geometry->ragged && !body->experts) {
+  if (inputs > 1 && bytes <= MOST_BYTES && !folds && !geometry->ragged &&
+      (!body->experts || body->domain.rows.routing)) {
     geometry->most_blocks = MULTIPROCESSORS;
     geometry->shared_bytes = bytes * BLOCK_SIZE * BLOCK_SIZE;
   }

@@ -7,7 +7,12 @@
 
 Size size_of_dim(Dim dim) {
   Dim whole = dim_over_routing(dim);
-  return (Size){.extent = {whole.factor, whole.powers}, .groups = dim.routing ? dim.factor * dim.routing->experts : 0};
+  Size size = {.extent = {whole.factor, whole.powers}};
+  if (dim.routing) {
+    size.groups = dim.factor * dim.routing->experts;
+    size.room = GROUP_ALIGNMENT;
+  }
+  return size;
 }
 
 Size size_padded(Dim dim, bool padded) {
@@ -32,7 +37,7 @@ Size blocks_for(Dim extent, int per_block) {
 
 double size_estimate(Size size) {
   double value = dim_estimate((Dim){size.extent.factor, .powers = size.extent.powers});
-  value += GROUP_ALIGNMENT * MIN(value, (double)size.groups);
+  value += (double)size.room * MIN(value, (double)size.groups);
   value = (ceil(value / (double)MAX(size.divisor, 1)) + (double)size.plus) * (double)MAX(size.multiple, 1);
   value = MAX(value, (double)size.least);
   return size.most ? MIN(value, (double)size.most) : value;

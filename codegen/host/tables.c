@@ -24,8 +24,8 @@ static const char *extent_text(const Text *out, fp8c_extent extent) {
 }
 
 static const char *size_text(const Text *out, Size size) {
-  const char *fields[] = {"groups", "divisor", "plus", "multiple", "least", "most"};
-  int64_t values[] = {size.groups, size.divisor, size.plus, size.multiple, size.least, size.most};
+  const char *fields[] = {"groups", "room", "divisor", "plus", "multiple", "least", "most"};
+  int64_t values[] = {size.groups, size.room, size.divisor, size.plus, size.multiple, size.least, size.most};
   Text text = text_new(out->arena);
   for (int i = 0; i < COUNT_OF(fields); i++)
     if (values[i])
@@ -110,15 +110,18 @@ static void emit_buffers(Text *out, const Plan *plan) {
   text_print(out, "static const Buffer buffers[] = {\n");
   EACH (buffer, plan->buffers) {
     const Buffer *layout = &buffer->layout;
-    text_print(out, "  {%s, %d, %d, %d, %d, %s, %s, %d}, // %d: %s\n", spaces[layout->space], layout->tensor,
+    text_print(out, "  {%s, %d, %d, %d, %d, %s, %s}, // %d: %s\n", spaces[layout->space], layout->tensor,
                layout->first_launch, layout->last_launch, layout->element_bytes, size_text(out, layout->rows),
-               size_text(out, layout->pitch), layout->earlier_alias, (int)(buffer - plan->buffers.items),
-               buffer->name ? buffer->name : "");
+               size_text(out, layout->pitch), (int)(buffer - plan->buffers.items), buffer->name ? buffer->name : "");
   }
-  text_print(out, "};\n\nstatic const int offset_order[] = {");
-  EACH (buffer, plan->offset_order)
-    text_print(out, "%d, ", *buffer);
-  text_print(out, "NO_BUFFER};\n\n");
+  text_print(out, "};\n\nstatic const Packing packings[] = {\n");
+  EACH (packing, plan->packings) {
+    text_print(out, "  {%s, %d, (const Placement[]){", entry_constants[packing->entry], packing->count);
+    for (const Placement *place = packing->placements; place < packing->placements + packing->count; place++)
+      text_print(out, "{%d, %d, %d}, ", place->buffer, place->result, place->earlier_alias);
+    text_print(out, "}},\n");
+  }
+  text_print(out, "  {0},\n};\n\n");
 }
 
 static void emit_saved_terms(Text *out, const Plan *plan) {
@@ -157,9 +160,9 @@ static void emit_tiled(Text *out, const TiledPlan *tiled) {
              size_text(out, tiled->whole_columns));
   const GroupPlan *groups = &tiled->groups;
   if (groups->experts)
-    text_print(out, "    .groups = {%s, %d, %d, %s, %d, %d},\n",
+    text_print(out, "    .groups = {%s, %d, %d, %s, %d, %d, %d},\n",
                groups->grouping == GROUPED_ROWS ? "GROUPED_ROWS" : "GROUPED_INNER", groups->order, groups->experts,
-               size_text(out, groups->slots), groups->visits_all, groups->has_main_loop);
+               size_text(out, groups->slots), groups->visits_all, groups->has_main_loop, groups->follows_another);
   if (tiled->product_count > 1) {
     text_print(out, "    .second = {\n");
     emit_gemm(out, &tiled->second);
@@ -231,7 +234,7 @@ static void emit_program(Text *out, const Plan *plan, const Targets *targets, co
     text_print(out, "  .header_count = %d, .headers = headers,\n", device_header_count);
   text_print(out,
              "  .kernel_count = %d, .kernels = kernels, .clear_kernel = %d, .gemm_kernel = %d,\n"
-             "  .buffer_count = %d, .buffers = buffers, .offset_order = offset_order,\n"
+             "  .buffer_count = %d, .buffers = buffers, .packings = packings,\n"
              "  .launch_count = %d, .launches = launches,\n};\n\n",
              plan->kernels.count, plan->clear_kernel, plan->gemm_kernel, plan->buffers.count, plan->launches.count);
 }

@@ -123,13 +123,16 @@ void planner_add_kernel_launch(Planner *planner, const Step *step, PlannedLaunch
     twin.geometry = geometry_with_narrow_tiles(body);
     launch.tiled->narrow_kernel = kernel_for(planner, twin, emit_kernel(planner->arena, &twin, "").text, &launch);
   }
+  EACH (write, body->writes)
+    if (leaves_partials(planner, write) && partials_are_the_result(&spec, write))
+      planner_share_buffer(planner, write->node, BUFFER_PARTIALS, BUFFER_VALUE);
   planner_bind_buffers(planner, &kernel, &launch);
   if (kernel.probes.count)
     PUSH(planner->arena, launch.buffers, planner_add_probes(planner, kernel.probes));
   planner_bind_dimensions(planner, &launch);
   planner_add_launch(planner, launch);
   EACH (write, body->writes)
-    if (leaves_partials(planner, write) && !body_writes_before(body, write))
+    if (leaves_partials(planner, write) && !body_writes_before(body, write) && !partials_are_the_result(&spec, write))
       planner_add_partials_launch(planner, &spec, write);
   planner->previous_went_backwards = spec.geometry.backwards;
 }

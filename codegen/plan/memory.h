@@ -1,8 +1,4 @@
-// Decides where each buffer lies.
-//
-// Sizes depend on the open dimensions, so offsets cannot be fixed here. This packs the workspace for a typical batch,
-// and keeps only the order of the offsets; each call then places the buffers in that order at their true sizes. So
-// fewer tokens never need more memory.
+// Decides in which area each buffer lies.
 #pragma once
 
 #include "codegen/plan/plan.h"

@@ -4,17 +4,6 @@
 
 #include "codegen/emit/experts.h"
 
-// How many results a block of the second kernel takes: a cache line of them, unless that would leave too few blocks.
-static int results_per_block(const Write *write) {
-  enum { CACHE_LINE = 32, FEWEST_BLOCKS = 32 };
-  if (write->access.span != SPAN_COLUMN)
-    return write->access.span == SPAN_ROW ? PARTIALS_THREADS : 1;
-  int results = CACHE_LINE;
-  while (results > 2 && dim_estimate(node_elements(write->node)) < results * FEWEST_BLOCKS)
-    results /= 2;
-  return results;
-}
-
 // For each result.
 static Product partial_count(const Body *body, const Geometry *geometry, const Write *write) {
   Size one = size_of_dim(dim_fixed(1));
@@ -24,6 +13,31 @@ static Product partial_count(const Body *body, const Geometry *geometry, const W
   Dim side_by_side;
   bool spans_batches = dim_divide(write->access.width, node_elements(write->node), &side_by_side);
   return (Product){geometry->row_blocks, spans_batches ? geometry_times_batches(body, side_by_side.factor) : one};
+}
+
+// How many results a block of the second kernel takes: a cache line of them, unless that would leave too few blocks, or
+// most threads with no part to add.
+static int results_per_block(const Body *body, const Geometry *geometry, const Write *write) {
+  enum { CACHE_LINE = 32, FEWEST_BLOCKS = 32, PARTS_FOR_A_THREAD = 4 };
+  if (write->access.span != SPAN_COLUMN)
+    return write->access.span == SPAN_ROW ? PARTIALS_THREADS : 1;
+  Product count = partial_count(body, geometry, write);
+  double parts = size_estimate(count.a) * size_estimate(count.b);
+  int results = PARTIALS_THREADS;
+  while (results > CACHE_LINE && parts * results > PARTS_FOR_A_THREAD * PARTIALS_THREADS)
+    results /= 2;
+  while (results > 2 && dim_estimate(node_elements(write->node)) < results * FEWEST_BLOCKS)
+    results /= 2;
+  return results;
+}
+
+static bool is_one(Size size) { return size.most == 1 || (!size.extent.powers && size_estimate(size) == 1); }
+
+bool partials_are_the_result(const KernelSpec *spec, const Write *write) {
+  const Node *node = write->node;
+  Product parts = partial_count(spec->body, &spec->geometry, write);
+  return write->access.span == SPAN_COLUMN && node->dtype == DTYPE_F32 && !node->experts && !spec->in_place &&
+         !spec->pad_columns[node->id] && is_one(parts.a) && is_one(parts.b);
 }
 
 // Parts times results.
@@ -91,7 +105,7 @@ static void fold_for_each_expert(Planner *planner, const KernelSpec *first, cons
 
 void planner_add_partials_launch(Planner *planner, const KernelSpec *first, const Write *write) {
   const Node *node = write->node;
-  int across = results_per_block(write);
+  int across = results_per_block(first->body, &first->geometry, write);
   PlannedLaunch launch = {.kind = LAUNCH_KERNEL,
                           .name = planner->names[node->id],
                           .description = "folds the partials",

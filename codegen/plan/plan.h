@@ -8,6 +8,7 @@ typedef struct {
   Buffer layout; // Must stay the first field: memory.c casts a Buffer * back to its PlannedBuffer.
   const char *name;
   bool is_result; // A tensor of the caller's that the call writes without reading, so its memory is free until then.
+  bool is_alias;  // In a typical batch, it borrows such a tensor's memory.
 } PlannedBuffer;
 
 typedef struct {
@@ -47,7 +48,7 @@ typedef struct {
   LIST(PlannedLaunch) launches;
   Instruments instruments;
   LIST(const fp8c_probe *) probes;
-  LIST(int) offset_order;        // The buffers that share the workspace, lowest offset first.
+  LIST(Packing) packings;
   int clear_kernel, gemm_kernel; // The kernels that the runtime launches for itself; -1 if the model needs none.
 } Plan;
 

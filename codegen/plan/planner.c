@@ -45,6 +45,10 @@ int planner_buffer(Planner *planner, const Node *node, BufferKind kind) {
   return *known - 1;
 }
 
+void planner_share_buffer(Planner *planner, const Node *node, BufferKind kind, BufferKind with) {
+  planner->buffers[node->id][kind] = planner_buffer(planner, node, with) + 1;
+}
+
 int planner_add_kernel(Planner *planner, const char *name, int threads, const char *comment, const char *definition) {
   const char *source =
       arena_format(planner->arena, "// %s\n#include \"%s\"\nnamespace fp8c {\n\n%s\n} // namespace fp8c\n", comment,

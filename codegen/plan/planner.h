@@ -19,10 +19,13 @@ typedef struct {
   // A kernel that reads what the one before it touched walks the other way, to start on what is still in L2.
   const Step *previous_kernel;
   bool previous_went_backwards;
+  const Node *last_multiplied_route; // That of the last GEMM for experts.
 } Planner;
 
 // The buffer's index. It is made on first use, and lives at least until the next launch that is added.
 int planner_buffer(Planner *planner, const Node *node, BufferKind kind);
+// From now on, the node's buffer of this kind is the other one.
+void planner_share_buffer(Planner *planner, const Node *node, BufferKind kind, BufferKind with);
 // Returns the kernel's index. `definition` is the source of one KERNEL.
 int planner_add_kernel(Planner *planner, const char *name, int threads, const char *comment, const char *definition);
 const char *planner_claim_kernel_name(Planner *planner, const char *name);

@@ -122,12 +122,12 @@ static void add_buffer(cJSON *buffer, const PlannedBuffer *planned) {
       [SPACE_READINGS] = "readings",   [SPACE_ACCUMULATOR] = "workspace", [SPACE_UNSHARED] = "workspace",
       [SPACE_WORKSPACE] = "workspace", [SPACE_GEMM] = "workspace"};
   const Buffer *layout = &planned->layout;
-  bool is_alias = layout->space == SPACE_WORKSPACE && layout->tensor != NO_TENSOR;
+
   cJSON_AddStringToObject(buffer, "name", planned->name ? planned->name : "");
   cJSON_AddStringToObject(buffer, "space",
-                          planned->is_result ? "result"
-                          : is_alias         ? "in a result"
-                                             : spaces[layout->space]);
+                          planned->is_result  ? "result"
+                          : planned->is_alias ? "in a result"
+                                              : spaces[layout->space]);
   cJSON_AddNumberToObject(buffer, "first", layout->first_launch);
   cJSON_AddNumberToObject(buffer, "last", layout->last_launch);
   cJSON_AddNumberToObject(buffer, "bytes",

@@ -82,6 +82,27 @@ static void hasten_results(Schedule *schedule, Arena *arena) {
   move_to(schedule, places);
 }
 
+// A row for each choice is the most that a layer of experts holds. So a kernel that takes such rows from a GEMM, and
+// whose results leave the phase, runs at once: ahead of the weights' gradients too.
+static void hasten_last_readers(Schedule *schedule, Arena *arena) {
+  Place *places = present_places(schedule, arena);
+  bool *has_reader = NEW_ARRAY(arena, bool, schedule->steps.count);
+  for (int position = schedule->steps.count - 1; position >= 0; position--) {
+    Step *step = schedule->steps.items[position];
+    const Step *latest = NULL;
+    EACH (read, step->reads) {
+      const Step *source = source_of(schedule, step, *read);
+      if (source)
+        has_reader[source->position] = true;
+      if (source && (!latest || source->position > latest->position))
+        latest = source;
+    }
+    if (!step->is_gemm && !has_reader[position] && latest && latest->is_gemm && latest->gemm.rows.routing)
+      places[position] = (Place){step, latest->position, AFTER};
+  }
+  move_to(schedule, places);
+}
+
 // A kernel that waits for no GEMM, such as a weight's cast, could run at the very start. It runs just before it is
 // needed.
 static void delay_preparations(Schedule *schedule, Arena *arena) {
@@ -132,6 +153,7 @@ void order_steps(Schedule *schedule) {
   Arena scratch = arena_scratch(schedule->graph->arena);
   hasten_results(schedule, &scratch);
   hasten_results(schedule, &scratch); // Those last kernels now follow their GEMMs.
+  hasten_last_readers(schedule, &scratch);
   delay_preparations(schedule, &scratch);
   arena_release(&scratch);
   assert(is_sound(schedule));

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ir/tables/dtype.h"
 #include "runtime/backend.h"
@@ -27,7 +28,7 @@ int64_t extent_evaluate(fp8c_extent extent, const int64_t *dimensions) {
 int64_t size_evaluate(Size size, const int64_t *dimensions) {
   int64_t value = extent_evaluate(size.extent, dimensions);
   if (size.groups && value <= LARGEST_TOTAL)
-    value += product(GROUP_ALIGNMENT, value < size.groups ? value : size.groups);
+    value += product(size.room, value < size.groups ? value : size.groups);
   if (size.divisor)
     value = value / size.divisor + (value % size.divisor != 0);
   value += value <= LARGEST_TOTAL ? size.plus : 0;
@@ -88,7 +89,7 @@ static fp8c_status measure(const Program *program, const int64_t *dimensions, Re
       return runtime_fail(FP8C_BAD_ARGUMENT,
                           "these dimensions make a tensor of more than 2^48 bytes, or too many near it");
     bool gap = backend->checks_workspace && buffer->space != SPACE_TENSOR && buffer->space != SPACE_READINGS;
-    regions[i] = (Region){.bytes = (size_t)bytes, .gap = gap ? FP8C_WORKSPACE_ALIGNMENT : 0};
+    regions[i] = (Region){.bytes = (size_t)bytes, .gap = gap ? FP8C_WORKSPACE_ALIGNMENT : 0, NO_TENSOR};
   }
   return FP8C_OK;
 }
@@ -119,45 +120,72 @@ static void place_unshared(const Program *program, WorkspaceLayout *layout) {
       layout->workspace_bytes = place_at(&layout->regions[i], layout->workspace_bytes);
 }
 
+typedef struct {
+  const Program *program;
+  const int64_t *dimensions;
+  Region *regions;
+  size_t floor; // Where the buffers that share memory start.
+  size_t *tops; // By launch: the highest end so far.
+} Packer;
+
 static bool live_together(const Buffer *a, const Buffer *b) {
   return a->first_launch <= b->last_launch && b->first_launch <= a->last_launch;
 }
 
 // Earlier aliases count even if they did not fit. A buffer that fits then also does with fewer tokens.
-static void place_aliases(const Program *program, const int64_t *dimensions, Region *regions) {
-  for (const int *index = program->offset_order; *index != NO_BUFFER; index++) {
-    const Buffer *buffer = &program->buffers[*index];
-    Region *region = &regions[*index];
-    if (buffer->tensor == NO_TENSOR)
-      continue;
-    for (int other = buffer->earlier_alias; other != NO_BUFFER; other = program->buffers[other].earlier_alias)
-      if (live_together(buffer, &program->buffers[other]))
+static void place_aliases(const Packer *packer, const Packing *packing) {
+  const Program *program = packer->program;
+  Region *regions = packer->regions;
+  for (const Placement *place = packing->placements; place < packing->placements + packing->count; place++) {
+    Region *region = &regions[place->buffer];
+    region->offset = 0;
+    for (int earlier = place->earlier_alias; earlier >= 0; earlier = packing->placements[earlier].earlier_alias) {
+      int other = packing->placements[earlier].buffer;
+      if (live_together(&program->buffers[place->buffer], &program->buffers[other]))
         region->offset = larger(region->offset, aligned(regions[other].offset + regions[other].bytes));
-    region->aliased =
-        region->offset + region->bytes <= (size_t)tensor_bytes(program->descriptor.tensors[buffer->tensor], dimensions);
-    region->gap = region->aliased ? 0 : region->gap;
+    }
+    bool fits = place->result != NO_TENSOR &&
+                region->offset + region->bytes <=
+                    (size_t)tensor_bytes(program->descriptor.tensors[place->result], packer->dimensions);
+    region->result = fits ? place->result : NO_TENSOR;
+    region->gap = program->backend->checks_workspace && !fits ? FP8C_WORKSPACE_ALIGNMENT : 0;
   }
 }
 
-// Each buffer goes just above the earlier ones that live at the same time. `tops` has the highest end at each launch.
-static void place_shared(const Program *program, WorkspaceLayout *layout, size_t *tops) {
-  size_t floor = layout->workspace_bytes;
-  for (fp8c_entry entry = FP8C_PREPARE; entry <= FP8C_BACKWARD; entry++)
-    layout->entry_bytes[entry] = floor;
-  for (const int *index = program->offset_order; *index != NO_BUFFER; index++) {
-    const Buffer *buffer = &program->buffers[*index];
-    if (layout->regions[*index].aliased)
+// Each buffer goes just above the earlier ones that live at the same time. Returns where the highest ends.
+static size_t place_packing(const Packer *packer, const Packing *packing) {
+  size_t end = packer->floor;
+  place_aliases(packer, packing);
+  memset(packer->tops, 0, (size_t)packer->program->launch_count * sizeof *packer->tops);
+  for (const Placement *place = packing->placements; place < packing->placements + packing->count; place++) {
+    const Buffer *buffer = &packer->program->buffers[place->buffer];
+    if (packer->regions[place->buffer].result != NO_TENSOR)
       continue;
-    size_t top = floor;
+    size_t top = packer->floor;
     for (int launch = buffer->first_launch; launch <= buffer->last_launch; launch++)
-      top = larger(top, tops[launch]);
-    top = place_at(&layout->regions[*index], top);
+      top = larger(top, packer->tops[launch]);
+    top = place_at(&packer->regions[place->buffer], top);
     for (int launch = buffer->first_launch; launch <= buffer->last_launch; launch++)
-      tops[launch] = top;
-    layout->workspace_bytes = larger(layout->workspace_bytes, top);
-    size_t *used = &layout->entry_bytes[program->launches[buffer->first_launch].entry];
-    *used = larger(*used, top);
+      packer->tops[launch] = top;
+    end = larger(end, top);
   }
+  return end;
+}
+
+// No packing needs more as a dimension shrinks, so neither does the tightest.
+static size_t place_tightest(const Packer *packer, fp8c_entry entry) {
+  const Packing *tightest = NULL, *placed = NULL;
+  size_t least = packer->floor;
+  for (const Packing *packing = packer->program->packings; packing->placements; packing++) {
+    if (packing->entry != entry)
+      continue;
+    size_t end = place_packing(packer, placed = packing);
+    if (!tightest || end < least) {
+      tightest = packing;
+      least = end;
+    }
+  }
+  return tightest == placed ? least : place_packing(packer, tightest);
 }
 
 fp8c_status layout_compute(const Program *program, const int64_t *dimensions, WorkspaceLayout *layout) {
@@ -168,8 +196,11 @@ fp8c_status layout_compute(const Program *program, const int64_t *dimensions, Wo
   status = status ? status : measure(program, dimensions, layout->regions);
   if (!status && layout->regions && tops) {
     place_unshared(program, layout);
-    place_aliases(program, dimensions, layout->regions);
-    place_shared(program, layout, tops);
+    Packer packer = {program, dimensions, layout->regions, layout->workspace_bytes, tops};
+    for (fp8c_entry entry = FP8C_PREPARE; entry <= FP8C_BACKWARD; entry++) {
+      layout->entry_bytes[entry] = place_tightest(&packer, entry);
+      layout->workspace_bytes = larger(layout->workspace_bytes, layout->entry_bytes[entry]);
+    }
   }
   free(tops);
   return status;
@@ -181,14 +212,15 @@ void *layout_address(const Program *program, const WorkspaceLayout *layout, cons
   if (buffer == NO_BUFFER)
     return NULL;
   const Buffer *planned = &program->buffers[buffer];
-  if (planned->space == SPACE_TENSOR || (layout->regions[buffer].aliased && !layout->regions[buffer].offset))
+  const Region *region = &layout->regions[buffer];
+  if (planned->space == SPACE_TENSOR)
     return call->tensors[planned->tensor];
-  if (layout->regions[buffer].aliased)
-    return (char *)call->tensors[planned->tensor] + layout->regions[buffer].offset;
+  if (region->result != NO_TENSOR) // An empty one may be NULL.
+    return region->offset ? (char *)call->tensors[region->result] + region->offset : call->tensors[region->result];
   if (planned->space == SPACE_READINGS)
     return call->readings + planned->tensor;
   char *area = planned->space == SPACE_SAVED      ? call->saved
                : planned->space == SPACE_PREPARED ? call->prepared
                                                   : call->workspace;
-  return area ? area + layout->regions[buffer].offset : NULL;
+  return area ? area + region->offset : NULL;
 }

@@ -16,7 +16,7 @@ bool tensor_is_written(const fp8c_tensor *tensor);
 
 typedef struct {
   size_t offset, bytes, gap; // Only the cpu target leaves a gap after the bytes.
-  bool aliased;              // It borrows a result's memory, and its offset is within that.
+  int result;                // The tensor whose memory it borrows, and in which its offset lies; or NO_TENSOR.
 } Region;
 
 typedef struct {

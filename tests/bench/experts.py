@@ -18,6 +18,8 @@ from cases import ROOT, Tensors, compile_model, least_decibels, print_heading, p
 from library import Library
 from race import Step, peak_megabytes, race, record, streaming_bytes_per_microsecond
 
+import fp8c
+
 Product = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 POOL = ThreadPoolExecutor()
 RECIPES = "blockwise", "rowwise"
@@ -124,23 +126,19 @@ def train(layer: Layer, paths: dict[str, pathlib.Path], has_peers: bool) -> None
     torch.compiler.reset()
     inputs = random_weights(layer) | random_tokens(layer) | {"y.grad": normal(layer.T, layer.D)}
     skewed = inputs | {"choice": random_tokens(layer, is_skewed=True)["choice"]}
-    forwards = {"bf16": torch.compile(with_product(torch._grouped_mm), dynamic=False)}
-    steps = {
-        name: torch_step(each, inputs) for name, each in (forwards | (peers_of(layer) if has_peers else {})).items()
-    }
-    models = {name: Library(path, {"T": layer.T}) for name, path in paths.items()}
-    steps |= {name: functools.partial(lambda model, _: model(inputs), model) for name, model in models.items()}
-    steps |= {f"{name}, skewed": functools.partial(lambda name, _: models[name](skewed), name) for name in RECIPES}
+    forwards: dict[str, Callable[..., Any]] = {"bf16": torch.compile(with_product(torch._grouped_mm), dynamic=False)}
+    forwards |= peers_of(layer) if has_peers else {}
+    forwards |= {name: fp8c.load(path) for name, path in paths.items()}
+    steps = {name: torch_step(each, inputs) for name, each in forwards.items()}
+    steps |= {f"{name}, skewed": torch_step(forwards[name], skewed) for name in RECIPES}
     times, results, _ = race(steps, 1, rounds=5, sustain_milliseconds=200, captured=False)
     wanted_skewed = [torch_step(forwards["bf16"], skewed)(0)]
     for name, step in steps.items():
         decibels = least_decibels(results[name], wanted_skewed if "skewed" in name else results["bf16"])
-        model = models.get(name.removesuffix(", skewed"))
-        peak = peak_megabytes(step, model.workspace.nbytes + model.saved.nbytes if model else 0)
-        print_row(name, times[name], f"{times['bf16'] / times[name]:.2f}", peak, f"{decibels:.1f}")
-        if model and not decibels >= LEAST_DECIBELS:
+        print_row(name, times[name], f"{times['bf16'] / times[name]:.2f}", peak_megabytes(step), f"{decibels:.1f}")
+        if name.startswith(RECIPES) and not decibels >= LEAST_DECIBELS:
             raise SystemExit(f"{name} is too far from bf16")
-    check_replay_with_new_routing(models[RECIPES[0]], inputs, skewed["choice"])
+    check_replay_with_new_routing(Library(paths[RECIPES[0]], {"T": layer.T}), inputs, skewed["choice"])
 
 
 def training(has_peers: bool = False) -> None:

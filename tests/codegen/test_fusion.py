@@ -84,6 +84,19 @@ def test_several_buffers_share_one_result(tmp_path):
     )  # Only the last GEMM's operand.
 
 
+@pytest.mark.long(unless=lambda tokens: tokens == 16384)
+@pytest.mark.parametrize(
+    ("sizes", "tokens"),
+    [(("-DE=128", "-DC=8", "-DD=2048", "-DH=768"), 16384), (("-DE=8", "-DC=1", "-DD=7168", "-DH=2048"), 32768)],
+)
+def test_a_large_batch_has_a_packing_of_its_own(sizes, tokens, tmp_path):
+    flags = *sizes, "--train", "--recipe=rowwise", "--recompute=all", "--target=cpu"
+    sizes = Sizes(EXAMPLES / "experts.ir", tmp_path / "experts.so", *flags)
+    assert sizes.workspaces(tokens)[1] < 1e9  # The packing for 8192 tokens would take half as much again.
+    for needed in zip(*(sizes.workspaces(count) for count in range(0, 40000, 97)), strict=True):
+        assert list(needed) == sorted(needed)
+
+
 def test_backward_needs_no_room_for_forwards_weights(tmp_path):
     flags = "-DE=8", "-DC=2", "-DD=512", "-DH=2048", "--train", "--recipe=rowwise", "--target=sm_90"
     sizes = Sizes(EXAMPLES / "experts.ir", tmp_path / "experts.so", *flags)

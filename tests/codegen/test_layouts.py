@@ -110,3 +110,7 @@ def test_equal_layers_get_equal_kernels_at_any_depth(recipe, flag, tmp_path):
     counts = [launches(depth) for depth in range(3, 9)]
     added = [deeper - shallower for shallower, deeper in pairwise(counts)]
     assert added == [added[0]] * len(added)
+
+
+def test_many_batches_leave_no_partial_results(tmp_path):
+    assert len(plan_of(tmp_path, "x: f32[64, 197, 4096]", "y = sum(x, axis = 1)").splitlines()) == 1
