@@ -24,6 +24,16 @@ DEVICE Index flat_index(Index row, Index width, Index column) {
   return row < 0 || column < 0 ? -1 : row * width + column;
 }
 
+template <class T, int SIZE> DEVICE void load_window(const T *data, Vec<T, SIZE> &window) {
+  constexpr int WORDS = SIZE * sizeof(T) % 8 ? 0 : SIZE * sizeof(T) / 4, AT_ONCE = WORDS % 4 ? 2 : 4;
+  UNROLL
+  for (int word = 0; word < WORDS; word += AT_ONCE)
+    load_words<AT_ONCE>((const unsigned *)data + word, window.words + word);
+  UNROLL
+  for (int i = 0; i < (WORDS ? 0 : SIZE); i++)
+    window.put(i, data[i].bits);
+}
+
 // Each chunk's lanes come from SIZE neighbouring elements, which start where `map` says. LANES has their places.
 template <class Map, int SIZE, int... LANES> struct Windows {
   Map map;
@@ -35,16 +45,6 @@ template <class Map, int SIZE, int... LANES> struct Windows {
 
   template <class B> DEVICE bool has(const B &block, int i) const {
     return place_of(i % CHUNK) >= 0 && block.has_lane(i / CHUNK * CHUNK) && map(block.column_at(i / CHUNK)) >= 0;
-  }
-
-  template <class T> static DEVICE void load_window(const T *data, Vec<T, SIZE> &window) {
-    constexpr int WORDS = SIZE * sizeof(T) % 8 ? 0 : SIZE * sizeof(T) / 4, AT_ONCE = WORDS % 4 ? 2 : 4;
-    UNROLL
-    for (int word = 0; word < WORDS; word += AT_ONCE)
-      load_words<AT_ONCE>((const unsigned *)data + word, window.words + word);
-    UNROLL
-    for (int i = 0; i < (WORDS ? 0 : SIZE); i++)
-      window.put(i, data[i].bits);
   }
 
   template <class B, class T> DEVICE auto load_line(const B &block, const T *data, Index start, bool wanted) const {
@@ -110,6 +110,41 @@ DEVICE auto load_picked(const B &block, const Columns &columns, const T *data, I
 template <class B, class Columns, class T>
 DEVICE auto load_picked_per_column(const B &block, const Columns &columns, const T *data) {
   return columns.load_line(block, data, 0, true);
+}
+
+template <class Columns, class T> struct Side {
+  const Columns &columns;
+  const T *data;
+  Index pitch;
+};
+
+template <class Columns, class T> DEVICE Side<Columns, T> side(const Columns &columns, const T *data, Index pitch) {
+  return {columns, data, pitch};
+}
+
+// A concat along columns, straight from memory. Each chunk comes whole from the one side that has it.
+template <class T, class B, class... Sides> DEVICE auto load_joined(const B &block, const Sides &...sides) {
+  PerRow<Vec<T, B::LANES>, B::ROWS> tile;
+  UNROLL
+  for (int chunk = 0; chunk < B::CHUNKS; chunk++) {
+    const T *data = nullptr;
+    Index pitch = 0, column = -1;
+    auto consider = [&](const auto &side) {
+      if (auto found = side.columns.map(block.column_at(chunk)); found >= 0)
+        data = side.data, pitch = side.pitch, column = found;
+    };
+    (consider(sides), ...);
+    UNROLL
+    for (int row = 0; row < B::ROWS; row++) {
+      Vec<T, CHUNK> window;
+      if (column >= 0 && block.has_lane(chunk * CHUNK) && block.has_row(row))
+        load_window(data + block.row_at(row) * pitch + column, window);
+      UNROLL
+      for (int word = 0; word < window.WORDS; word++)
+        tile.rows[row].words[chunk * window.WORDS + word] = window.words[word];
+    }
+  }
+  return tile;
 }
 
 // A concat along rows.

@@ -1,5 +1,6 @@
 #include "codegen/emit/early_loops.h"
 
+#include "codegen/emit/joined_loads.h"
 #include "codegen/emit/probes.h"
 #include "codegen/emit/terms.h"
 
@@ -47,8 +48,8 @@ static void end_loop(Emitter *emitter) {
     }
   EACH (term, body->terms) {
     int index = (*term)->index;
-    bool is_local =
-        emitter->values[index] && (*term)->span & SPAN_ROW && (*term)->kind != TERM_LOAD && !emitter->kept[index];
+    bool is_local = emitter->values[index] && (*term)->span & SPAN_ROW && (*term)->kind != TERM_LOAD &&
+                    !term_joins_loads(*term) && !emitter->kept[index];
     if (is_local && needed_later[index])
       keep_past_loop(emitter, *term);
   }

@@ -1,5 +1,6 @@
 #include "codegen/emit/geometry.h"
 
+#include "codegen/emit/joined_loads.h"
 #include "passes/fusion/gemm_cost.h"
 
 enum {
@@ -32,6 +33,8 @@ static int bytes_loaded_per_element(const Body *body) {
     if ((*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL) {
       const AxisMap *columns = (*term)->access.columns;
       bytes += dtypes[(*term)->node->dtype].bytes * (columns && columns->window.size ? columns->window.size : CHUNK);
+    } else if (term_joins_loads(*term)) {
+      bytes -= dtypes[(*term)->node->dtype].bytes * CHUNK;
     }
   return bytes / CHUNK;
 }

@@ -2,6 +2,7 @@
 
 #include "codegen/emit/early_loops.h"
 #include "codegen/emit/experts.h"
+#include "codegen/emit/joined_loads.h"
 #include "codegen/emit/probes.h"
 #include "codegen/emit/terms.h"
 
@@ -159,6 +160,7 @@ KernelText emit_kernel(Arena *arena, const KernelSpec *spec, const char *name) {
   emitter.values = NEW_ARRAY(arena, const char *, body->terms.count);
   emitter.uses = count_uses(arena, spec);
   emitter.kept = NEW_ARRAY(arena, bool, body->terms.count);
+  skip_joined_sides(&emitter);
   emit_early_loops(&emitter);
   EACH (term, body->terms)
     emit_term_and_writes(&emitter, *term);

@@ -64,14 +64,11 @@ static bool fits_int(const AxisMap *map, Dim width) {
 const char *emit_picked_columns(Emitter *emitter, const Node *named_after, Access access) {
   Window window = access.columns->window;
   Text lanes = text_new(emitter->arena);
-  bool in_order = window.size == CHUNK;
-  for (int i = 0; i < CHUNK; i++) {
+  for (int i = 0; i < CHUNK; i++)
     text_print(&lanes, ", %d", window.lanes[i]);
-    in_order &= window.lanes[i] == i;
-  }
-  const char *picker = !window.size ? "lanes_picked_by"
-                       : in_order   ? "chunks_picked_by"
-                                    : FORMAT("windows_picked_by<%d%s>", window.size, lanes.data);
+  const char *picker = !window.size                    ? "lanes_picked_by"
+                       : window_is_whole_chunk(window) ? "chunks_picked_by"
+                                                       : FORMAT("windows_picked_by<%d%s>", window.size, lanes.data);
   return define(emitter, &emitter->column_maps, named_after, "_columns",
                 FORMAT("%s([&](%s c) { return %s; })", picker, fits_int(access.columns, access.width) ? "int" : "Index",
                        mapped_column(emitter, access, window.size)));

@@ -6,6 +6,7 @@
 #include "codegen/emit/addresses.h"
 #include "codegen/emit/blockwise.h"
 #include "codegen/emit/indexed.h"
+#include "codegen/emit/joined_loads.h"
 #include "codegen/emit/maps.h"
 #include "codegen/emit/probes.h"
 #include "codegen/emit/shortcuts.h"
@@ -37,6 +38,13 @@ static const char *emit_full_load(Emitter *emitter, const Term *term, Stored sto
   return FORMAT("block.fetched<%d>(%s)", at, arguments);
 }
 
+// Loads stand before the loop over rows.
+static const char *define_rows(Emitter *emitter, const Node *named_after, const char *load) {
+  const char *name = emitter_claim(emitter, named_after, "");
+  text_print(emitter_at_users_line(emitter, &emitter->loads), "auto %s = %s;\n", name, load);
+  return FORMAT("%s[row]", name);
+}
+
 static const char *emit_load(Emitter *emitter, const Term *term) {
   Node *node = term->node, *holder = term->sources[0];
   Stored stored = {holder, node, .kind = emitter->spec->running[holder->id] ? BUFFER_RUNNING : BUFFER_VALUE};
@@ -52,9 +60,7 @@ static const char *emit_load(Emitter *emitter, const Term *term) {
                           FORMAT("block.load_per_column(%s)", address_of_line(emitter, stored, term->access)));
   const char *load = term->span == SPAN_ROW ? FORMAT("block.load_per_row(%s%s)", picked_rows(emitter, term), pointer)
                                             : emit_full_load(emitter, term, stored);
-  const char *name = emitter_claim(emitter, holder, "");
-  text_print(emitter_at_users_line(emitter, &emitter->loads), "auto %s = %s;\n", name, load);
-  return FORMAT("%s[row]", name);
+  return define_rows(emitter, holder, load);
 }
 
 static const char *emit_product(Emitter *emitter, const Term *term) {
@@ -136,6 +142,8 @@ static const char *emit_term(Emitter *emitter, const Term *term) {
     return emitter_define(emitter, term->span, term->node, "", emit_indexed(emitter, term));
   if (term->kind == TERM_BLOCK_AMAX)
     return emitter_define(emitter, term->span, term->node, "", emit_block_amax(emitter, term));
+  if (term_joins_loads(term))
+    return define_rows(emitter, term->node, emit_joined_load(emitter, term));
   if (term->kind == TERM_CONCAT)
     return emitter_define(emitter, term->span, term->node, "", emit_concat(emitter, term));
   if (node_is_literal(term->node))

@@ -103,3 +103,10 @@ Dim axis_maps_distinct(const AxisMap *chain, Dim amount) {
   bool scales = chain->kind != MAP_SHIFTS || (chain->is_within_chunk && chain->window.size);
   return scales && dim_divide(dim_multiply(amount, chain->to), chain->from, &scaled) ? scaled : amount;
 }
+
+bool window_is_whole_chunk(Window window) {
+  bool in_order = window.size == CHUNK;
+  for (int i = 0; i < CHUNK; i++)
+    in_order &= window.lanes[i] == i;
+  return in_order;
+}

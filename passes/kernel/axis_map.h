@@ -16,6 +16,9 @@ typedef struct {
   int8_t lanes[CHUNK]; // Each lane's place among them, or -1 for no element.
 } Window;
 
+// Whether it is eight elements in their own order.
+bool window_is_whole_chunk(Window window);
+
 typedef struct AxisMap {
   MapKind kind;
   Dim inner;    // How many indices one step along the axis spans.

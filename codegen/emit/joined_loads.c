@@ -1,0 +1,41 @@
+#include "codegen/emit/joined_loads.h"
+
+#include "codegen/emit/addresses.h"
+#include "codegen/emit/maps.h"
+
+static bool is_side(const Term *term, DType dtype) {
+  if (term->kind != TERM_LOAD)
+    return term->node->dtype == dtype && term_joins_loads(term);
+  const AxisMap *columns = term->access.columns;
+  return term->span == SPAN_FULL && term->node->dtype == dtype && !term->sources[0]->amax && !term_picks_rows(term) &&
+         axis_maps_have(columns, MAP_CLIPS) && window_is_whole_chunk(columns->window);
+}
+
+bool term_joins_loads(const Term *term) {
+  return term->kind == TERM_CONCAT && term->operands[1] && term->first_side->columns != term->access.columns &&
+         is_side(term->operands[0], term->node->dtype) && is_side(term->operands[1], term->node->dtype);
+}
+
+void skip_joined_sides(Emitter *emitter) {
+  EACH (term, emitter->spec->body->terms)
+    for (int i = 0; i < 2 && term_joins_loads(*term); i++)
+      if (!--emitter->uses[(*term)->operands[i]->index])
+        emitter->values[(*term)->operands[i]->index] = "";
+}
+
+static void print_sides(Emitter *emitter, Text *out, const Term *term) {
+  if (term->kind == TERM_CONCAT) {
+    print_sides(emitter, out, term->operands[0]);
+    print_sides(emitter, out, term->operands[1]);
+    return;
+  }
+  Stored stored = {term->sources[0], term->node, .kind = BUFFER_VALUE};
+  text_print(out, ",\n    side(%s, %s, %s)", emit_picked_columns(emitter, stored.holder, term->access),
+             address_of(emitter, stored), address_pitch(emitter, stored.holder, term->access.width));
+}
+
+const char *emit_joined_load(Emitter *emitter, const Term *term) {
+  Text sides = text_new(emitter->arena);
+  print_sides(emitter, &sides, term);
+  return FORMAT("load_joined<%s>(block%s)", emit_type_name(term->node->dtype), sides.data);
+}
