@@ -29,8 +29,7 @@ typedef struct {
   const void *order; // See device/experts.cuh.
   long long slots, inner;
   int experts;
-  int least_tiles;      // Down an expert's rows: 1 if even one with none has something to store, and else 0.
-  int is_ordered_early; // The order can be read before the kernels that came earlier have ended.
+  int least_tiles; // Down an expert's rows: 1 if even one with none has something to store, and else 0.
 } Groups;
 
 typedef struct {

@@ -52,20 +52,12 @@ template <class T, int COUNT, int NUMBER> DEVICE T *shared_array() {
   return items;
 }
 
-enum LaterKernels { LATER_START_NOW, LATER_START_AFTER };
-
 // Kernels are launched while the one before still runs, so each calls this before it touches memory.
-DEVICE void await_earlier_kernels(LaterKernels later = LATER_START_NOW) {
-  auto start_later_kernels = [] {
-    if constexpr ((capabilities() & EARLY_DEPENDENTS) != 0)
-      asm volatile("griddepcontrol.launch_dependents;");
-  };
-  if (later == LATER_START_NOW)
-    start_later_kernels();
+DEVICE void await_earlier_kernels() {
+  if constexpr ((capabilities() & EARLY_DEPENDENTS) != 0)
+    asm volatile("griddepcontrol.launch_dependents;");
   if constexpr ((capabilities() & DEPENDENT_LAUNCH) != 0)
     asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (later == LATER_START_AFTER)
-    start_later_kernels();
 }
 
 enum Caching { KEEP, EVICT_FIRST };

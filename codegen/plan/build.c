@@ -63,7 +63,6 @@ static void start_accumulators(Planner *planner) {
 static void plan_entry(Planner *planner, fp8c_entry entry) {
   planner->entry = entry;
   planner->previous_kernel = planner->step = NULL;
-  planner->last_multiplied_route = NULL;
   bool checks = planner->plan->instruments.check_finite;
   if (checks)
     planner_scan_inputs(planner);

@@ -1,6 +1,6 @@
 #include "passes/fusion/limits.h"
 
-enum { MOST_TERMS = 256, MOST_FULL_LOADS = 6, MOST_TRANSPOSES = 4, MOST_BUFFERS = 48 };
+enum { MOST_TERMS = 256, MOST_FULL_LOADS = 6, MOST_LOADS_IN_FLIGHT = 8, MOST_TRANSPOSES = 4, MOST_BUFFERS = 48 };
 
 // A whole-tensor amax does not walk rows until two-stage-amax has split it.
 static bool is_unsplit_amax(const Write *write) {
@@ -22,10 +22,22 @@ static bool pairs_amax_with_cast(const Body *body) {
 }
 
 // The rows that a short fold joins count as one, and a value for each group of columns as none.
-static bool is_full_load(const Body *body, const Term *term) {
+static bool is_full_load(const Term *term) {
   const AxisMap *rows = term->access.rows, *columns = term->access.columns;
-  return term->kind == TERM_LOAD && term->span == SPAN_FULL && !term_rereads(body, term) &&
+  return term->kind == TERM_LOAD && term->span == SPAN_FULL &&
          !(rows && rows->kind == MAP_SHIFTS && rows->start.factor) && !(columns && columns->window.size == 1);
+}
+
+static int loads_in_flight(const Body *body) {
+  int loads = 0;
+  EACH (term, body->terms)
+    loads += is_full_load(*term);
+  return loads;
+}
+
+bool limits_crowds_registers(const Body *merged, const Body *first, const Body *second) {
+  return !body_is_single_block(merged) &&
+         loads_in_flight(merged) > MAX(MOST_LOADS_IN_FLIGHT, MAX(loads_in_flight(first), loads_in_flight(second)));
 }
 
 const char *limits_obstacle(const Body *body, Fusions fusions) {
@@ -41,7 +53,7 @@ const char *limits_obstacle(const Body *body, Fusions fusions) {
     return "fuse-transpose is off";
   int full_loads = 0;
   EACH (term, body->terms)
-    full_loads += is_full_load(body, *term) && !body_is_single_block(body);
+    full_loads += is_full_load(*term) && !term_rereads(body, *term) && !body_is_single_block(body);
   if (body->terms.count > MOST_TERMS || full_loads > MOST_FULL_LOADS || transposes > MOST_TRANSPOSES ||
       body->reads.count + body->writes.count > MOST_BUFFERS)
     return "together they are too much work for one kernel";

@@ -44,6 +44,8 @@ static const char *refusal(const Merger *merger, const Merge *merge, const Body 
   const char *obstacle = limits_obstacle(body, merger->schedule->fusions);
   if (obstacle)
     return obstacle;
+  if (limits_crowds_registers(body, &merge->first->body, &merge->second->body))
+    return "their loads would not fit in registers together";
 
   if (body_count_indexed(body) > body_count_indexed(&merge->first->body) + body_count_indexed(&merge->second->body))
     return "their shapes differ";

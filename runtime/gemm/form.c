@@ -79,7 +79,7 @@ GemmForm gemm_form_choose(const GemmCall *gemm, const TiledPlan *plan, int64_t w
 
 // Pairs round each expert's rows up to two tiles, which only many rows can pay for.
 GemmForm gemm_form_choose_grouped(const GemmCall *gemm, const TiledPlan *plan, int64_t slots) {
-  enum { ROWS_WORTH_PAIRING = 16 * TILE_HEIGHT, PREFETCHED_BYTES = 24 << 20 };
+  enum { ROWS_WORTH_PAIRING = 16 * TILE_HEIGHT };
   const GroupPlan *groups = &plan->groups;
   bool by_rows = groups->grouping == GROUPED_ROWS;
   int64_t visited = groups->visits_all || slots > groups->experts ? groups->experts : slots;
@@ -88,12 +88,8 @@ GemmForm gemm_form_choose_grouped(const GemmCall *gemm, const TiledPlan *plan, i
   int64_t all_down = by_rows ? at_least_one(slots / TILE_HEIGHT + visited * cluster) : down * groups->experts;
   int width = choose_width(gemm, plan, all_down);
   int64_t across = tiles_across(gemm, width / plan->product_count);
-  GemmForm form = {
+  return (GemmForm){
       .tile_width = width, (int)down, (int)across, all_down * across, cluster, 2 * BAND / cluster, .splits = 1};
-  // A few blocks cannot keep memory busy through their rings alone.
-  if (by_rows && form.most_tiles <= MULTIPROCESSORS)
-    form.prefetches = (int)(PREFETCHED_BYTES / (form.most_tiles * width * TILE_DEPTH));
-  return form;
 }
 
 unsigned gemm_form_blocks(const GemmForm *form, int multiprocessors) {

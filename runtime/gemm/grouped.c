@@ -43,12 +43,8 @@ fp8c_status gemm_run_grouped(const Run *run, const Launch *launch) {
   int64_t slots = run_size(run, grouped->slots), depth = gemm.inner * dtypes[gemm.a.type].bytes;
   GemmForm form = gemm_form_choose_grouped(&gemm, plan, slots);
   TiledCall call = gemm_form_call(&form);
-  call.groups = (Groups){.order = run_address(run, grouped->order),
-                         slots,
-                         gemm.inner,
-                         grouped->experts,
-                         grouped->visits_all,
-                         grouped->follows_another};
+  call.groups =
+      (Groups){.order = run_address(run, grouped->order), slots, gemm.inner, grouped->experts, grouped->visits_all};
   for (int i = 0; i < plan->product_count; i++) {
     add_product(run, i ? &plan->second : launch->gemm, i, &call);
     if (!gemm_form_can_count(gemm.rows, gemm.columns + (grouped->experts - 1) * call.groups.b[i].rows_apart, depth))

@@ -114,3 +114,19 @@ def test_equal_layers_get_equal_kernels_at_any_depth(recipe, flag, tmp_path):
 
 def test_many_batches_leave_no_partial_results(tmp_path):
     assert len(plan_of(tmp_path, "x: f32[64, 197, 4096]", "y = sum(x, axis = 1)").splitlines()) == 1
+
+
+def test_rotated_queries_and_keys_do_not_crowd_one_kernel(tmp_path):
+    inputs = (
+        "x: bf16[8192, 512], q: bf16[4096, 512], k: bf16[2048, 512], cos: bf16[8192, 1, 256], sin: bf16[8192, 1, 256]"
+    )
+    body = "; ".join(
+        f"{w}_heads = reshape(linear(x, {w}), [8192, -1, 256]); {w}_low, {w}_high = split({w}_heads, [128, 128]); "
+        f"{w}_turned = {w}_heads * cos + concat(-{w}_high, {w}_low, axis = -1) * sin"
+        for w in "qk"
+    )
+    plan = plan_of(tmp_path, inputs, f"{body}; return q_turned, k_turned", "--train=x,q,k", "--recipe=rowwise")
+    casts = [
+        set(re.findall(r"([qk])[\w.]*grad\.codes\b", line)) for line in plan.splitlines() if line.startswith("kernel")
+    ]
+    assert sorted(map(sorted, filter(None, casts))) == [["k"], ["q"]]

@@ -124,23 +124,16 @@ template <class G> struct RowScales {
   }
 };
 
-template <class G> DEVICE void prefetch_maps(const TiledCall &call) {
-  int lane = thread_index() % WARP;
+// L2 is coherent, so this is safe before the kernels that came earlier have ended, even if they write b.
+template <class G> DEVICE void prefetch_weights(const TiledCall &call) {
+  int lane = thread_index() % WARP, half = lane % 2;
   if (lane <= G::PRODUCTS && (G::GROUPING == UNGROUPED || call.steps))
     prefetch_map(lane ? call.b[lane - 1] : call.a);
-}
-
-// For the block's first tile. L2 is coherent, so this is safe before the kernels that came earlier have ended, even if
-// they write b.
-template <class G> DEVICE void prefetch_weights(const TiledCall &call) {
-  auto order = tile_order<G>(call);
-  if (G::GROUPING == GROUPED_INNER || !call.prefetches || !order.has_work())
+  if constexpr (G::GROUPING != UNGROUPED) // Which weights are needed is not known yet.
     return;
-  Work work = order.work();
-  int half = thread_index() % 2, end = lesser(work.end_step, work.first_step + call.prefetches);
-  NO_UNROLL
-  for (int step = work.first_step + thread_index() % WARP / 2; step < end; step += WARP / 2)
-    prefetch_box(map_of_half<G>(call, half), mapped_row_of_half<G>(call, work, half), step * TILE_DEPTH);
+  Work work = DenseOrder{call}.work();
+  if (int step = work.first_step + lane / 2; lane / 2 < call.prefetches && step < work.end_step)
+    prefetch_box(map_of_half<G>(call, half), row_of_half<G>(work, half), step * TILE_DEPTH);
 }
 
 template <class G> DEVICE void feed_steps(const TiledCall &call, const Work &work, Ring<G> &ring) {

@@ -149,16 +149,10 @@ struct Epilogue : Patches<G, ACROSS, DOWN, ROWS, STAGING_BYTES, Ragged> {
 
   DEVICE Epilogue(const TiledCall &call, Index rows, Index columns, Strips strips = {})
       : Epilogue::Patches(call, rows, columns, strips) {
-    bool feeds = !has_panels() && uniform_warp_index() == G::WARPS - 1;
-    bool knows_weights = G::GROUPING == UNGROUPED || call.groups.is_ordered_early;
-    if (feeds)
-      prefetch_maps<G>(call);
-    if (feeds && knows_weights)
+    if (!has_panels() && uniform_warp_index() == G::WARPS - 1)
       prefetch_weights<G>(call);
     start_pipeline<G>(call);
-    await_earlier_kernels(knows_weights ? LATER_START_NOW : LATER_START_AFTER); // So the next GEMM knows its own.
-    if (!knows_weights && uniform_warp_index() == G::MULTIPLIERS) // A helper, which has nothing else to do yet.
-      prefetch_weights<G>(call);
+    await_earlier_kernels();
   }
 
   // The multipliers and the feeder do all of their work in here.
