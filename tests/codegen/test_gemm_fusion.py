@@ -51,3 +51,14 @@ def test_peak_memory_of_a_delayed_step(tmp_path):
 def test_no_main_loop_spills(graph, tmp_path):
     flags = f"--graph={graph}", "-DN=4096", "-DK=4096", "--target=sm_90", "--verbose", "-o", tmp_path / "gemm.so"
     assert set(re.findall(r"(\d+) bytes spilled", fp8c(ROOT / "tests/bench/gemms.ir", *flags).stderr)) == {"0"}
+
+
+def test_served_linears_of_one_shape_share_a_launch(tmp_path):
+    weights = ", ".join(f"{name}: e4m3[{size}, 512]" for name, size in (("q", 512), ("k", 256), ("v", 256)))
+    linears = "".join(f" {name}_out = linear(x, {name}, weight_scale = scale)\n" for name in "qkv")
+    source = tmp_path / "qkv.ir"
+    source.write_text(
+        f"graph qkv(x: bf16[M, 512], scale: f32[], {weights}) {{\n{linears} return q_out, k_out, v_out\n}}"
+    )
+    plan = fp8c(source, "--target=sm_90", "--emit=plan").stdout
+    assert re.findall(r"^gemm +([\w, ]+):", plan, re.MULTILINE) == ["q_out", "k_out, v_out"]
