@@ -113,7 +113,7 @@ class Step:
         if self._is_direct and not profiler._is_profiler_enabled:
             inputs = inputs if self._are_dense else dense(inputs)
             if self._differentiates:
-                return _apply(self, True, used, *inputs)  # type: ignore[no-any-return]
+                return _apply_directly(self, True, used, *inputs)  # type: ignore[no-any-return]
             saved = self.forward.new_saved() if self.forward.saved_bytes else None
             return self.forward([*inputs, *used], saved, self.origin, self.layouts)
         # TorchScript would merge equal histories into one constant, so it gets a call back into Python.
@@ -168,3 +168,5 @@ class _Function(torch.autograd.Function):
 
 
 _apply: Any = _Function.apply
+# Function.apply only adds checks for torch.func, which a direct call has ruled out.
+_apply_directly: Any = super(torch.autograd.Function, _Function).apply  # type: ignore[misc]

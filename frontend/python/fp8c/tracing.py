@@ -18,8 +18,10 @@ def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
 
 
 def is_intercepted() -> bool:
-    """Whether a call must pass through PyTorch's dispatcher, for a compiler or a mode to see it."""
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+    """Whether a call must pass through PyTorch's dispatcher, for a compiler, a mode or torch.func to see it."""
+    if torch.compiler.is_compiling():
+        return True
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._are_functorch_transforms_active()
 
 
 def is_recording() -> bool:
