@@ -34,7 +34,8 @@ class AdaptiveBlock(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.modulation = nn.Linear(width, 6 * width)
-        self.q, self.k, self.v, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.q, self.v, self.out = (nn.Linear(width, width) for _ in range(3))
+        self.k = nn.Linear(width, width, bias=False)  # Softmax ignores a bias here, so its gradient would be all noise.
         self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
 
     def attend(self, h: Tensor) -> Any:
