@@ -80,7 +80,7 @@ typedef struct {
   Size slots;
   bool visits_all; // Even an expert with no rows has something to store.
   bool has_main_loop;
-  bool follows_another; // Of this route's GEMMs. It then starts only once the route is written.
+
 } GroupPlan;
 
 // What a generated GEMM has besides its first product and its kernel.

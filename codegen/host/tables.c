@@ -160,9 +160,9 @@ static void emit_tiled(Text *out, const TiledPlan *tiled) {
              size_text(out, tiled->whole_columns));
   const GroupPlan *groups = &tiled->groups;
   if (groups->experts)
-    text_print(out, "    .groups = {%s, %d, %d, %s, %d, %d, %d},\n",
+    text_print(out, "    .groups = {%s, %d, %d, %s, %d, %d},\n",
                groups->grouping == GROUPED_ROWS ? "GROUPED_ROWS" : "GROUPED_INNER", groups->order, groups->experts,
-               size_text(out, groups->slots), groups->visits_all, groups->has_main_loop, groups->follows_another);
+               size_text(out, groups->slots), groups->visits_all, groups->has_main_loop);
   if (tiled->product_count > 1) {
     text_print(out, "    .second = {\n");
     emit_gemm(out, &tiled->second);

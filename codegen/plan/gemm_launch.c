@@ -125,15 +125,12 @@ static int add_panels(const Planner *planner, const Body *body, const Gemm *gemm
 }
 
 static GroupPlan plan_groups(Planner *planner, const Body *body, const Gemm *gemm) {
-  bool follows_another = planner->last_multiplied_route == body->route;
-  planner->last_multiplied_route = body->route;
   return (GroupPlan){gemm->rows.routing ? GROUPED_ROWS : GROUPED_INNER,
                      buffer_of(planner, body->route),
                      body->experts,
                      size_of_dim(node_routing(body->route)->slots),
                      geometry_choose(body).cover.visits_all,
-                     tiling_has_main_loop(gemm),
-                     follows_another};
+                     tiling_has_main_loop(gemm)};
 }
 
 // Experts' GEMMs need nothing of cuBLASLt's, and never split K.

@@ -19,7 +19,7 @@ typedef struct {
   // A kernel that reads what the one before it touched walks the other way, to start on what is still in L2.
   const Step *previous_kernel;
   bool previous_went_backwards;
-  const Node *last_multiplied_route; // That of the last GEMM for experts.
+
 } Planner;
 
 // The buffer's index. It is made on first use, and lives at least until the next launch that is added.

@@ -129,6 +129,8 @@ template <class G> DEVICE void prefetch_weights(const TiledCall &call) {
   int lane = thread_index() % WARP, half = lane % 2;
   if (lane <= G::PRODUCTS && (G::GROUPING == UNGROUPED || call.steps))
     prefetch_map(lane ? call.b[lane - 1] : call.a);
+  if (G::GROUPING == GROUPED_ROWS && lane == 0 && call.steps)
+    prefetch_map(call.groups.few_rows);
   if constexpr (G::GROUPING != UNGROUPED) // Which weights are needed is not known yet.
     return;
   Work work = DenseOrder{call}.work();
