@@ -1,6 +1,8 @@
-"""Times `generate` on frozen Llamas by the wall clock, against bf16 and torchao, and measures their memory.
+"""Times generation on frozen Llamas by the wall clock, against bf16 and torchao, and measures their memory.
 
-python tests/bench/generation.py eager graphs memory     (needs a GPU, and fp8c, torchao and transformers installed)
+python tests/bench/generation.py eager loop graphs memory     (needs a GPU, and fp8c, torchao and transformers installed)
+
+`eager` and `graphs` call transformers' `generate`. `loop` replays the same CUDA graphs from a loop that never waits.
 """
 
 import argparse
@@ -46,24 +48,73 @@ ENTRANTS: dict[str, tuple[Callable[[Any], Any], str]] = {
 }
 
 
-def milliseconds_a_token(model: Any, **options: Any) -> list[float]:
+GREEDY: dict[str, Any] = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS, "do_sample": False}
+Generator = Callable[[torch.Tensor], torch.Tensor]
+
+
+def eagerly(model: Any, _backend: str) -> Generator:
+    return lambda ids: model.generate(ids, **GREEDY)
+
+
+def in_graphs(model: Any, backend: str) -> Generator:
+    """One cache serves all calls. A new one would have new addresses, and so need its graph recorded again."""
+    cache, compiling = (
+        transformers.StaticCache(model.config, PROMPT + NEW_TOKENS),
+        transformers.CompileConfig(backend=backend),
+    )
+
+    def generate(ids: torch.Tensor) -> Any:
+        cache.reset()
+        return model.generate(ids, past_key_values=cache, compile_config=compiling, **GREEDY)
+
+    return generate
+
+
+def in_a_loop(model: Any, backend: str) -> Generator:
+    cache = transformers.StaticCache(model.config, PROMPT + NEW_TOKENS)
+
+    def next_token(ids: torch.Tensor) -> Any:
+        return model(input_ids=ids, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+
+    replay = torch.compile(next_token, backend=backend, mode="reduce-overhead", fullgraph=True)
+
+    @torch.no_grad()
+    def generate(ids: torch.Tensor) -> torch.Tensor:
+        cache.reset()
+        tokens = [next_token(ids)]
+        while len(tokens) < NEW_TOKENS:
+            tokens.append(replay(tokens[-1]).clone())
+        return torch.cat([ids, *tokens], -1)
+
+    return generate
+
+
+WAYS: dict[str, tuple[str, str, Callable[[Any, str], Generator]]] = {
+    "eager": ("1B", "eager `generate`", eagerly),
+    "loop": ("8B", "a static cache and CUDA graphs, from a plain loop", in_a_loop),
+    "graphs": ("8B", "a static cache and CUDA graphs, from `generate`", in_graphs),
+}
+
+
+def milliseconds_a_token(generate: Generator) -> list[float]:
     ids, times = torch.arange(3, 3 + PROMPT, device=DEVICE)[None], []
     for _ in range(WARM_UPS + ROUNDS):
         start = time.perf_counter()
-        model.generate(ids, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS, do_sample=False, **options).cpu()
+        generate(ids).cpu()
         times.append((time.perf_counter() - start) * 1e3 / NEW_TOKENS)
     return times[WARM_UPS:]
 
 
-def race(shape: str, names: list[str], compiles: bool) -> None:
-    title = f"{shape}, batch 1, {'a static cache and CUDA graphs' if compiles else 'eager'}"
-    print_heading(title, "Entrant", "ms a token", "Spread", f"Over {names[0]}")
+def race(way: str, names: list[str]) -> None:
+    shape, title, generator_of = WAYS[way]
+    print_heading(f"{shape}, batch 1, {title}", "Entrant", "ms a token", "Spread", f"Over {names[0]}")
     medians = []
     for name in names:
         make, backend = ENTRANTS[name]
+        if way == "eager" and backend == "fp8c":
+            continue
         torch.compiler.reset()
-        static = {"cache_implementation": "static", "compile_config": transformers.CompileConfig(backend=backend)}
-        times = milliseconds_a_token(make(llama(shape)), **static if compiles else {})
+        times = milliseconds_a_token(generator_of(make(llama(shape)), backend))
         medians.append(median := statistics.median(times))
         print_row(name, f"{median:.2f}", f"{(max(times) - min(times)) / median:.1%}", f"{medians[0] / median:.2f}")
 
@@ -84,15 +135,14 @@ def measure_memory() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=["eager", "graphs", "memory"])
+    parser.add_argument("parts", nargs="+", choices=[*WAYS, "memory"])
     parser.add_argument("--entrants", nargs="+", choices=ENTRANTS, default=list(ENTRANTS), help="the baseline first")
     options = parser.parse_args()
-    if "memory" in options.parts:
-        measure_memory()
-    if "eager" in options.parts:
-        race("1B", [name for name in options.entrants if ENTRANTS[name][1] != "fp8c"], compiles=False)
-    if "graphs" in options.parts:
-        race("8B", options.entrants, compiles=True)
+    for part in options.parts:
+        if part == "memory":
+            measure_memory()
+        else:
+            race(part, options.entrants)
 
 
 if __name__ == "__main__":

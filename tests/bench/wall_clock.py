@@ -124,6 +124,8 @@ def training(compiles: bool) -> None:
 def kept() -> None:
     layers = {"bf16": linear(WIDTH), "torchao": torch.compile(with_torchao(linear(WIDTH), "tensorwise"))}
     layers |= {name: fp8c.convert(linear(WIDTH), "tensorwise") for name in ("fp8c", "fp8c, casts kept")}
+    layers['fp8c, casts kept, recompute="auto"'] = fp8c.convert(linear(WIDTH), "tensorwise", recompute="auto")
+    keeping = torch.nn.ModuleList(layer for name, layer in layers.items() if "kept" in name)
     batches = [(activations(LENGTH // 2), activations(LENGTH // 2)) for _ in range(SETS)]
     results = []
 
@@ -136,7 +138,7 @@ def kept() -> None:
 
     stream = torch.cuda.stream(torch.cuda.Stream()) if HAS_GPU else contextlib.nullcontext()
     wait()
-    with stream, fp8c.keep_casts(layers["fp8c, casts kept"]):
+    with stream, fp8c.keep_casts(keeping):
         works = {name: captured(layer) for name, layer in layers.items()}
         race(f"{LENGTH // 2} x {WIDTH} x {WIDTH}, tensorwise, in a CUDA graph", works, 200, "us", SETS)
 
