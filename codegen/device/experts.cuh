@@ -83,14 +83,11 @@ struct Order : OrderTable<const i32> {
     return {index, first, firsts()[index + 1].bits - first, sorted_slots() + first, capacity()};
   }
 
-  // The number of an expert's first strip. One past the last expert, it is the count of all strips.
-  DEVICE unsigned first_strip(Strips strips, int index) const { return strips.first({index, firsts()[index].bits}); }
-
   // Each warp counts the experts that start no later than this block, so no load waits for another.
   DEVICE Seat seat(Strips strips, unsigned across) const {
     unsigned strip = block_index() / across, started = 0;
     for (int i = thread_index() % WARP; i < experts; i += WARP)
-      started += first_strip(strips, i) <= strip;
+      started += strips.first(expert(i)) <= strip;
     Expert found = expert(warp_sum(started) - 1);
     strip -= strips.first(found);
     return {{strip, block_index() % across}, int(found.index), strip >= strips.count(found)};

@@ -3,7 +3,7 @@
 // works on the one before. Only Hopper has that much shared memory; elsewhere these are plain loads.
 #pragma once
 
-#include "experts.cuh"
+#include "block.cuh"
 
 namespace fp8c {
 
@@ -13,26 +13,17 @@ template <int ACROSS, int DOWN, int ROWS, int STAGING_BYTES>
 struct TilesAhead : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, false> {
   static constexpr int PIECE = 16;
   unsigned next = block_index();
-  Place ahead;      // Where the tile to fetch lies,
-  Index rows_ahead; // and the rows of its domain.
 
   DEVICE TilesAhead(Index rows, Index columns) : TilesAhead::Block(rows, columns) {}
 
-  DEVICE void look_ahead() {
-    ahead = {next / this->column_blocks(), next % this->column_blocks()};
-    rows_ahead = this->rows;
-  }
-
-  DEVICE void move_ahead() {
-    this->rows = rows_ahead;
-    this->move_to(ahead);
-    next += block_count();
-    await_fetches();
-  }
-
   DEVICE bool advance() {
-    look_ahead(); // Again, since that is cheaper than the registers.
-    move_ahead();
+    this->team_number = next;
+    this->row_block = next / this->column_blocks();
+    this->column_block = next % this->column_blocks();
+    this->top = Index(this->row_block) * this->HEIGHT;
+    next += block_count();
+
+    await_fetches();
     return this->top < this->rows || !this->top;
   }
 
@@ -43,11 +34,11 @@ struct TilesAhead : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, false> {
   }
 
   template <int AT, class T> DEVICE void fetch(const T *data, Index pitch, Index offset = 0) const {
-    Index top = Index(ahead.row_block) * this->HEIGHT + this->y * ROWS;
-    Index column = Index(ahead.column_block) * this->WIDTH + this->x * CHUNK;
+    Index top = Index(next / this->column_blocks()) * this->HEIGHT + this->y * ROWS;
+    Index column = Index(next % this->column_blocks()) * this->WIDTH + this->x * CHUNK;
     UNROLL
     for (int row = 0; row < ROWS; row++) {
-      bool inside = top + row < rows_ahead && column < this->columns;
+      bool inside = top + row < this->rows && column < this->columns;
       UNROLL
       for (int byte = 0; byte < CHUNK * sizeof(T); byte += PIECE)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
@@ -77,43 +68,6 @@ struct TilesAhead : Block<ACROSS, DOWN, ROWS, 1, STAGING_BYTES, false> {
     return this->load(data, pitch, offset);
   }
 #endif
-};
-
-// The same over the rows of all experts, one expert's tiles after another's.
-template <class Ahead> struct ForExperts : Ahead {
-  Order order;
-  Strips strips;
-  Expert expert;
-  unsigned upcoming = 0; // The expert of tile `next`; past the last tile, their count.
-
-  DEVICE ForExperts(Order order, Strips strips, Index columns) : Ahead(0, columns), order(order), strips(strips) {}
-
-  // Whose tile `next` is, and where. A spare tile lies below its expert's rows.
-  DEVICE Expert locate() {
-    Expert found = upcoming < order.experts ? order.expert(upcoming) : Expert{};
-    Ahead::look_ahead();
-    this->ahead.row_block -= strips.first(found);
-    this->rows_ahead = found.rows;
-    return found;
-  }
-
-  DEVICE Expert look_ahead() {
-    for (;; this->next += block_count()) {
-      NO_UNROLL
-      while (upcoming < order.experts && order.first_strip(strips, upcoming + 1) <= this->next / this->column_blocks())
-        upcoming++;
-      Expert found = locate();
-      if (upcoming == order.experts || this->ahead.row_block < strips.count(found))
-        return found;
-    }
-  }
-
-  DEVICE bool advance() {
-    make_opaque(upcoming);
-    expert = locate();
-    this->move_ahead();
-    return upcoming < order.experts;
-  }
 };
 
 } // namespace fp8c

@@ -38,11 +38,6 @@ static const char *seating(Emitter *emitter, const Cover *cover) {
 
 const char *emit_seating(Emitter *emitter) { return seating(emitter, &emitter->spec->geometry.cover); }
 
-const char *emit_order_and_strips(Emitter *emitter) {
-  return FORMAT("read_order(%s), %s", route_arguments(emitter, emitter->spec->body->route, false),
-                emit_strips(emitter));
-}
-
 const char *emit_strips(const Emitter *emitter) { return strips_text(emitter, &emitter->spec->geometry.cover); }
 
 // The expert's strips: how many there are, or the number of the first.

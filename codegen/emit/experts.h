@@ -7,8 +7,6 @@
 const char *emit_seating(Emitter *emitter);
 // The Strips of a kernel whose domain has an expert's rows.
 const char *emit_strips(const Emitter *emitter);
-// The first arguments of a block that finds each tile's expert for itself.
-const char *emit_order_and_strips(Emitter *emitter);
 // Where the expert's partial results of this fold go.
 const char *emit_partials_address(Emitter *emitter, const Write *write, bool written);
 

@@ -174,8 +174,7 @@ static void consider_looking_ahead(const Body *body, Geometry *geometry) {
   bool folds = false;
   EACH (write, body->writes)
     folds |= write->kind == WRITE_FOLDED;
-  if (inputs > 1 && bytes <= MOST_BYTES && !folds && !geometry->ragged &&
-      (!body->experts || body->domain.rows.routing)) {
+  if (inputs > 1 && bytes <= MOST_BYTES && !folds && !geometry->ragged && !body->experts) {
     geometry->most_blocks = MULTIPROCESSORS;
     geometry->shared_bytes = bytes * BLOCK_SIZE * BLOCK_SIZE;
   }

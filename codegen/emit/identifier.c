@@ -25,7 +25,7 @@ static const char reserved[] =
     " Expert Order PlainEpilogue Seat Strips blocks_over divide_up expert fold_partials order read_order row_of_slot "
     "seat"
     " seat_among_equals sort_by_ends sort_by_ids"
-    " load_joined side ALL_EXPERTS CHOSEN_EXPERTS ForExperts TilesAhead fetch_next Reading cast_counter readings watch"
+    " load_joined side ALL_EXPERTS CHOSEN_EXPERTS TilesAhead fetch_next Reading cast_counter readings watch"
     " Flat Index Partials PublishedMax Rows RunningMax Tiles Vec as_bits block boolean c call column_totals dimensions"
     " fold_row fp8c i j j0 j1 j2 j3 j4 j5 lane model padded padded_index r row row_totals saved saved_bytes sync_block "
     "sizes "

@@ -109,19 +109,13 @@ static const char *assemble_gemm(const Emitter *emitter) {
   return out.data;
 }
 
-static const char *assemble_looking_ahead(Emitter *emitter) {
-  const Body *body = emitter->spec->body;
+static const char *assemble_looking_ahead(const Emitter *emitter) {
   Text out = text_new(emitter->arena);
-  emit_indented(&out, 1,
-                !body->experts
-                    ? block_declaration(emitter)
-                    : FORMAT("ForExperts<%s> block(%s, %s);\n%s", block_type(emitter), emit_order_and_strips(emitter),
-                             emitter_dim(emitter, body->domain.columns), emitter->column_maps.data));
+  emit_indented(&out, 1, block_declaration(emitter));
   emit_indented(&out, 1, "auto fetch_next = [&] {\n");
-  emit_indented(&out, 2, body->experts ? "Expert expert = block.look_ahead();\n" : "block.look_ahead();\n");
   emit_indented(&out, 2, emitter->fetches.data);
   emit_indented(&out, 1, "};\nfetch_next();\nwhile (block.advance()) {\n");
-  emit_indented(&out, 2, body->experts ? "const Expert &expert = block.expert;\n" : "");
+
   emit_indented(&out, 2, emitter->loads.data);
   emit_indented(&out, 2, emitter->before.data);
   print_loop(emitter, &out, 2);
