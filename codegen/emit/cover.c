@@ -35,7 +35,7 @@ Size cover_strips(const Cover *cover) {
   if (!cover->along.routing)
     return size_times(blocks_for(cover->along, cover->height), cover->experts);
   Size strips = {size_of_dim(cover->along).extent, .room = cover->unit, .divisor = cover->unit,
-                 .multiple = cover->unit / cover->height};
+                 .multiple = cover->unit / cover->height, .least = 1};
   *(cover->visits_all ? &strips.plus : &strips.groups) = cover->experts;
   return strips;
 }

@@ -41,6 +41,8 @@ static void host_leave(void *state) { pthread_mutex_unlock(&((Host *)state)->tur
 static fp8c_status host_launch(void *state, int kernel, Grid grid, void **arguments, void *stream) {
   (void)stream;
   Host *host = state;
+  if (!grid.blocks) // As a GPU does.
+    return runtime_fail(FP8C_FAILED, "kernel %s has no blocks", host->program->kernels[kernel].name);
   return fibers_launch(host->fibers, &host->program->kernels[kernel], grid.blocks, arguments);
 }
 
