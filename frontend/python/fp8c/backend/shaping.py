@@ -39,7 +39,7 @@ def _restored(result: Tensor, other: Tensor, others_tokens: Any, features: Any, 
 def _drawn_mask(other: Tensor, others_tokens: Any, width: int, dtype: torch.dtype, rate: float) -> Tensor:
     """It is made to depend on `other`, or Inductor would draw it before earlier random numbers."""
     like = other.detach().flatten()[:1].sum().to(dtype).expand(*sizes(other, others_tokens), width).contiguous()
-    return torch.native_dropout(like, rate, True)[1].to(MASK_TYPE)
+    return torch.native_dropout(like, rate, True)[1].float().to(MASK_TYPE)  # Triton cannot cast a bool to FP8.
 
 
 def _arrange(graph: Graph, node: Node, form: Form, split: int | None) -> Node:
