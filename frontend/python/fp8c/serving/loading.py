@@ -90,7 +90,8 @@ class Loader:
             scale_keys += [
                 each for key in (*keys, self._stack_key(name)) if key for each in self._stored.scale_keys(key)
             ]
-        ends = {rf"\.{re.escape(key.rpartition('.')[2])}$" for key in scale_keys}
+        # A converter may put its stack's name in place of "weight" in these too.
+        ends = {f"{re.escape(key.rpartition('.')[2].removeprefix('weight'))}$" for key in scale_keys}
         self._model._keys_to_ignore_on_load_unexpected = ends.union(
             self._model._keys_to_ignore_on_load_unexpected or ()
         )

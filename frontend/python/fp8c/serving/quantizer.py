@@ -37,14 +37,18 @@ class Quantizer(HfQuantizer):
         request = self.quantization_config
         self._loader = Loader(model, details["checkpoint_files"], Format(*request.format), request.key_mapping)
         self._loader.before_loading()
+        self._converters = missing_converters(model)
+        # Each tensor is to take its parameter's type. Otherwise transformers 5.17 leaves a renamed one as it is stored.
+        self.pre_quantized = False
 
-    def update_weight_conversions(self, weight_conversions: Any, model: Any) -> Any:
-        return [*weight_conversions, *missing_converters(model)]
+    def update_weight_conversions(self, weight_conversions: Any, *_: Any, **__: Any) -> Any:
+        return [*weight_conversions, *self._converters]
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
         with torch.inference_mode(False):
             self.dequantised = self._loader.after_loading()
-        del self._loader
+        del self._loader, self._converters
+        self.pre_quantized = True
         # Nothing that transformers refuses to quantised models, such as .half(), does harm here.
         del model.is_quantized, model.quantization_method
 
