@@ -192,7 +192,7 @@ def gathering(recipe, hidden, way="convert"):
         assert {type(each.to_local()) for each in stored.values()} == {torch.Tensor}
         results.append({name: whole(each) for name, each in stored.items()})
     assert_same(*results)
-    if traffics:
+    if traffics and dist.get_world_size() > 1:  # A lone rank gathers nothing.
         assert 0.5 <= traffics[1].bytes["allgather"] / traffics[0].bytes["allgather"] < 0.53
         assert traffics[1].calls["allreduce"] == (recipe == "tensorwise")
 

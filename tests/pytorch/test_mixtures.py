@@ -6,6 +6,7 @@ import warnings
 
 import pytest
 import torch
+import torch._inductor.config
 from mixtures import CHOSEN, EXPERTS, FAMILIES, HIDDEN, block_of, block_step, mixture
 from networks import WAYS, WIDTH, assert_same, batch, count_operators, decibels, in_fp8
 from torch import nn
@@ -112,6 +113,7 @@ def test_autocast_with_f32_weights(family, way, device):
 @pytest.mark.long
 @each_way
 @pytest.mark.parametrize("family", ["mixtral", "llama4_text"])
+@torch._inductor.config.patch(shape_padding=False)  # On a GPU, that guards on the size of the router's product.
 def test_token_counts_do_not_recompile(family, way, device):
     wide = block_of(mixture(family, device))
     block = in_fp8(copy.deepcopy(wide), way, "rowwise", dynamic=True, fullgraph=True)
@@ -125,6 +127,7 @@ def test_token_counts_do_not_recompile(family, way, device):
 
 @pytest.mark.long
 @each_way
+@torch._inductor.config.patch(fallback_by_default=True)  # Its own kernels round otherwise when they recompute.
 def test_checkpointing_changes_nothing(way, device):
     ids, results = torch.randint(64, (2, 12), device=device), []
     for checkpoints in False, True:
