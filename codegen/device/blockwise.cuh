@@ -13,16 +13,28 @@ namespace fp8c {
 
 constexpr int BLOCK = LAYOUT_1X128.depth, THREADS_PER_SCALE = BLOCK / CHUNK;
 
-// Lane by lane, with any sign. Pairs of bf16 need no unpacking.
-template <class A, class B> DEVICE auto further_from_zero(const A &a, const B &b) {
-  if constexpr (same_type<B, Vec<bf16, CHUNK>>) {
-    B result;
+// Pairs of bf16 need no unpacking, so these two keep them packed.
+template <class V> DEVICE auto magnitudes_of(const V &values) {
+  if constexpr (same_type<V, Vec<bf16, lanes_of<V>>> && lanes_of<V> >= CHUNK) {
+    V result;
     UNROLL
-    for (int i = 0; i < B::WORDS; i++)
+    for (int i = 0; i < V::WORDS; i++)
+      result.words[i] = values.words[i] & 0x7fff7fff;
+    return result;
+  } else {
+    return packed<f32, CHUNK>(abs(values));
+  }
+}
+
+template <class V> DEVICE V larger_of(const V &a, const V &b) {
+  if constexpr (same_type<V, Vec<bf16, CHUNK>>) {
+    V result;
+    UNROLL
+    for (int i = 0; i < V::WORDS; i++)
       result.words[i] = larger_magnitudes(a.words[i], b.words[i]);
     return result;
   } else {
-    return packed<f32, CHUNK>(maximum(abs(a), abs(b)));
+    return packed<f32, CHUNK>(maximum(a, b));
   }
 }
 
@@ -35,9 +47,10 @@ template <class B, class V> DEVICE auto amax_along_row(B &block, const V &values
   for (int first = 0; first < B::LANES; first += CHUNK) {
     float amax = 0;
     if constexpr (same_type<V, Vec<bf16, B::LANES>> && !B::IS_RAGGED) {
-      const unsigned *pairs = values.words + first / 2;
-      auto two = abs(Vec<bf16, 2>{
-          {larger_magnitudes(larger_magnitudes(pairs[0], pairs[1]), larger_magnitudes(pairs[2], pairs[3]))}});
+      V sizes = magnitudes_of(values);
+      const unsigned *pairs = sizes.words + first / 2;
+      Vec<bf16, 2> two{
+          {larger_magnitudes(larger_magnitudes(pairs[0], pairs[1]), larger_magnitudes(pairs[2], pairs[3]))}};
       amax = AMAX::combine(lane(two, 0), lane(two, 1));
     } else {
       UNROLL
@@ -69,14 +82,14 @@ template <class B, class Rows> DEVICE Vec<f32, 1> amax_of_tile(B &block, Rows ro
 
 template <class B, class Rows> DEVICE Vec<f32, CHUNK> amax_down_columns(B &block, Rows row_of) {
   static_assert(B::WIDTH == BLOCK && B::HEIGHT == BLOCK && B::ACROSS * 2 == WARP);
-  using Line = decltype(further_from_zero(row_of(0), row_of(0)));
+  using Line = decltype(magnitudes_of(row_of(0)));
   Line amax, neighbours;
   EACH_ROW (row)
-    amax = block.has_row(row) ? further_from_zero(amax, row_of(row)) : amax;
+    amax = block.has_row(row) ? larger_of(amax, magnitudes_of(row_of(row))) : amax;
   UNROLL
   for (int i = 0; i < Line::WORDS; i++)
     neighbours.words[i] = as_bits(shuffle_xor(as_float(amax.words[i]), B::ACROSS));
-  Vec<f32, CHUNK> mine = abs(further_from_zero(amax, neighbours));
+  Vec<f32, CHUNK> mine = packed<f32, CHUNK>(larger_of(amax, neighbours));
   float *staged = (float *)block.staging();
   block.sync();
   if (block.y % 2 == 0) {

@@ -101,9 +101,10 @@ DEVICE float smaller(float a, float b) {
   return a;
 }
 
-// Of two pairs of bf16. The result's signs mean nothing.
+// Of two pairs of bf16 with no signs. max.xorsign.abs could take any, but CUDA 13.0's assembler turns that of a product
+// and zero into a ReLU, which loses the negative values.
 DEVICE unsigned larger_magnitudes(unsigned a, unsigned b) {
-  asm("max.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+  asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
   return a;
 }
 

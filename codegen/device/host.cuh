@@ -103,7 +103,7 @@ inline float larger(float a, float b) {
 
 inline unsigned larger_magnitudes(unsigned a, unsigned b) {
   auto larger_of = [&](unsigned mask) { return (a & mask) > (b & mask) ? a & mask : b & mask; };
-  return larger_of(0x7fff0000) | larger_of(0x7fff) | ((a ^ b) & 0x80008000);
+  return larger_of(0xffff0000) | larger_of(0xffff);
 }
 
 inline unsigned multiply_pairs(unsigned a, unsigned b) {

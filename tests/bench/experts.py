@@ -23,7 +23,7 @@ import fp8c
 Product = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 POOL = ThreadPoolExecutor()
 RECIPES = "blockwise", "rowwise"
-LEAST_DECIBELS = 20  # FP8 is about 24 dB from bf16 here, and a row that meets the wrong expert far less.
+LEAST_DECIBELS = 22.7  # FP8's roundings alone leave 23.2 dB or more here.
 
 
 class Layer(NamedTuple):

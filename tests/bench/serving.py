@@ -39,7 +39,7 @@ BUILDS = {
 }
 BUILDS |= {f"{name}, cuBLASLt": [*flags, "-fno-generate-gemm"] for name, flags in BUILDS.items()}
 TOLERATED_DECIBELS = 1.0  # fp8c may be this much further from bf16 than torchao is.
-LEAST_TRAINING_DECIBELS = 20
+LEAST_TRAINING_DECIBELS = 23  # FP8's roundings alone leave 23.6.
 
 
 def checkpoint(layers: Any, by_blocks: bool) -> Tensors:
