@@ -48,15 +48,15 @@ def test_tensor_parallelism_under_fsdp2(tmp_path):
     run_ranks("parallel_ranks.py", 4, "cpu", tmp_path, checks)
 
 
-@pytest.mark.gpu
-def test_one_rank_over_nccl(tmp_path):
+@pytest.mark.long
+def test_a_lone_rank(device, tmp_path):
     checks = (
         "tensor:convert:rowwise:64",
         "tensor:backend:rowwise:64",
         "gathering:tensorwise:129",
         "gathering:blockwise:512",
     )
-    run_ranks("parallel_ranks.py", 1, "cuda", tmp_path, checks)
+    run_ranks("parallel_ranks.py", 1, device, tmp_path, checks)
 
 
 def test_a_model_that_would_gather_fp8_is_an_ordinary_one_until_it_is_sharded():

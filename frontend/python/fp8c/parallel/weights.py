@@ -60,6 +60,8 @@ class WideWeight(Tensor):
             return (codes.view(torch.uint8),), (size, scale)
         if module.fp8c_recipe == "blockwise" and by_rows and size[0] % (BLOCK * ranks) == 0:
             codes, scales = cast_blocks(shard)
+            if ranks == 1:  # FSDP2 then hands on only the first tensor.
+                return (codes.view(torch.uint8),), (size, scales)
             return (codes.view(torch.uint8), scales), (size, None)
         why = f"its {ranks} shards are not whole blocks of {BLOCK} rows"
         why = why if module.fp8c_recipe == "blockwise" else f"{module.fp8c_recipe} cannot cast a shard"
