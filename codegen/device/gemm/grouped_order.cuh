@@ -37,33 +37,19 @@ template <class G> struct GroupedOrder {
   }
   DEVICE unsigned tiles_of(int of_expert) const { return clusters_down(of_expert) * call.cluster * call.tiles_across; }
 
-  // Goes past the experts whose tiles all come before this one, out of the next few for each lane. True if that is all.
-  DEVICE bool pass_experts() {
-    constexpr int EACH = 4;
-    unsigned tiles[EACH], sum = 0, passed = 0, passed_tiles = 0;
-    UNROLL
-    for (int i = 0; i < EACH; i++) {
-      int mine = expert + thread_index() % WARP * EACH + i;
-      sum += tiles[i] = mine < call.groups.experts ? tiles_of(mine) : 0;
-    }
-    unsigned end = first_tile + warp_running_sum(sum) - sum;
-    UNROLL
-    for (int i = 0; i < EACH; i++)
-      if ((end += tiles[i]) <= index)
-        passed++, passed_tiles += tiles[i];
-    passed = warp_sum(passed);
-    expert += passed;
-    first_tile += warp_sum(passed_tiles);
-    return passed == EACH * WARP;
-  }
-
+  // Goes past the experts whose tiles all come before this one, a warp's worth of them at a time.
   DEVICE bool has_work() {
     if constexpr (G::GROUPING == GROUPED_INNER) {
       expert = index / tiles_of(0);
       first_tile = expert * tiles_of(0);
     } else {
-      while (expert < call.groups.experts && pass_experts())
-        ;
+      for (unsigned passed = WARP; passed == WARP && expert < call.groups.experts; expert += passed) {
+        int mine = expert + thread_index() % WARP;
+        unsigned tiles = mine < call.groups.experts ? tiles_of(mine) : 0;
+        bool is_passed = first_tile + warp_running_sum(tiles) <= index;
+        passed = warp_sum(is_passed);
+        first_tile += warp_sum(is_passed ? tiles : 0);
+      }
     }
     return expert < call.groups.experts;
   }
