@@ -102,7 +102,7 @@ static long long bytes_in_use(int on_device) {
   return (long long)(on_device ? total - unused : mallinfo2().uordblks + mallinfo2().hblkhd);
 }
 
-// cuBLASLt loads kernels as it needs them, and remembers 8,192 shapes, so odd counts come first to let it settle.
+// cuBLASLt loads kernels as it needs them, so odd counts come first to let it settle.
 static void change_token_counts(const Caller *caller) {
   for (int i = 0; i < CALLS; i++)
     step(caller, 1 + 2 * i);
