@@ -84,13 +84,15 @@ struct Order : OrderTable<const i32> {
   }
 
   // Each warp counts the experts that start no later than this block, so no load waits for another.
-  DEVICE Seat seat(Strips strips, unsigned across) const {
-    unsigned strip = block_index() / across, started = 0;
+  // With `bands`, the grid goes through all strips in one band of their width before it starts on the next.
+  DEVICE Seat seat(Strips strips, unsigned across, unsigned bands = 1) const {
+    unsigned width = across / bands, band = bands > 1 ? block_index() / (block_count() / bands) : 0;
+    unsigned in_band = block_index() - band * (block_count() / bands), strip = in_band / width, started = 0;
     for (int i = thread_index() % WARP; i < experts; i += WARP)
       started += strips.first(expert(i)) <= strip;
     Expert found = expert(warp_sum(started) - 1);
     strip -= strips.first(found);
-    return {{strip, block_index() % across}, int(found.index), strip >= strips.count(found)};
+    return {{strip, band * width + in_band % width}, int(found.index), strip >= strips.count(found)};
   }
 };
 

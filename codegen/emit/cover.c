@@ -9,6 +9,21 @@ static bool writes_without(const Body *body, Span axis) {
   return false;
 }
 
+// A token's row is gathered once for each of its experts, at times far apart. A narrow band of all tokens stays in L2.
+static int choose_bands(const Body *body, int columns) {
+  enum { WIDEST_BAND = 512 };
+  bool rereads = false;
+  EACH (term, body->terms)
+    rereads |= (*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL && (*term)->access.gathered &&
+               axis_maps_have((*term)->access.rows, MAP_REPEATS);
+  if (!rereads || body->products.count || !dim_is_fixed(body->domain.columns) || columns > WIDEST_BAND)
+    return 1;
+  int across = (int)size_estimate(blocks_for(body->domain.columns, columns)), width = WIDEST_BAND / columns;
+  while (across % width)
+    width--;
+  return width > 1 ? across / width : 1;
+}
+
 // A transposed copy's lines get zeros up to where the next expert's start.
 Cover cover_of_body(const Body *body, int rows, int columns) {
   Domain domain =
@@ -21,10 +36,17 @@ Cover cover_of_body(const Body *body, int rows, int columns) {
                    columns,
                    rows,
                    MAX(columns, GROUP_ALIGNMENT),
-                   writes_without(body, SPAN_COLUMN)};
+                   .visits_all = writes_without(body, SPAN_COLUMN)};
   int unit = body_widest_transpose(body) ? MAX(rows, GROUP_ALIGNMENT) : rows;
-  return (Cover){body->experts, SPAN_ROW, domain.rows, domain.columns,
-                 rows,          columns,  unit,        writes_without(body, SPAN_ROW)};
+  return (Cover){body->experts,
+                 SPAN_ROW,
+                 domain.rows,
+                 domain.columns,
+                 rows,
+                 columns,
+                 unit,
+                 writes_without(body, SPAN_ROW),
+                 choose_bands(body, columns)};
 }
 
 Cover cover_of_results(const Node *node, int each) {

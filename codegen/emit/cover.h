@@ -12,6 +12,7 @@ typedef struct {
   int height, width; // Of a block, along those two.
   int unit;          // An expert's rows are covered in whole units.
   bool visits_all;   // Even an expert with no rows has something to store.
+  int bands;         // If above 1, the width is walked in so many equal parts, one after another.
 } Cover;
 
 // For blocks of this size.

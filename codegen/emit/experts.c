@@ -27,8 +27,9 @@ static const char *seating(Emitter *emitter, const Cover *cover) {
   if (route)
     text_print(&out, "Order order = read_order(%s);\n", route_arguments(emitter, route, false));
   if (cover->along.routing)
-    text_print(&out, "Seat seat = order.seat(%s, %s)%s;\nif (seat.is_spare)\n  return;\n", strips_text(emitter, cover),
-               across, cover->axis == SPAN_COLUMN ? ".turned()" : "");
+    text_print(&out, "Seat seat = order.seat(%s, %s%s)%s;\nif (seat.is_spare)\n  return;\n",
+               strips_text(emitter, cover), across, cover->bands > 1 ? FORMAT(", %d", cover->bands) : "",
+               cover->axis == SPAN_COLUMN ? ".turned()" : "");
   else
     text_print(&out, "Seat seat = seat_among_equals(%s, %s);\n", blocks_text(emitter, cover->along, cover->height),
                across);
