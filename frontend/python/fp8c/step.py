@@ -1,5 +1,6 @@
 """A library's forward and backward under autograd, settled for tensors of certain types and shapes."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,8 +16,8 @@ from fp8c.compiler import Program, build
 from fp8c.explain import explain
 from fp8c.keeping import keeping_flags, kept_names
 from fp8c.launch import dense, launch_of, layout_of
-from fp8c.library import open_library
-from fp8c.tracing import are_plain, is_intercepted, is_recording
+from fp8c.library import Dimensions, open_library
+from fp8c.tracing import are_plain, is_intercepted, is_recording, unrecorded
 
 
 def training_flags(program: Program, differentiated: Sequence[str], has_state: bool) -> tuple[str, ...]:
@@ -67,18 +68,32 @@ class Step:
             explain(program, device, flags, origin)
         self.library = library = open_library(code)
         self.origin, self._state_keys = origin, [port.name.removeprefix(state_prefix) for port in library.state]
-        shaped = [
-            _as_matrix(tensor) if flattens and len(port.extents) == 2 else tensor
-            for port, tensor in zip(library.inputs, inputs, strict=True)
-        ]
-        tensors = [*shaped, *(state[key] for key in self._state_keys)]
-        self.dimensions = bind(library, library.inputs + library.state, tensors)
+        self._flattens = flattens
+        self.dimensions = self._bind(inputs, [state[key] for key in self._state_keys])
         self._reshapes = shapes is not None
         self.shapes = shapes or [port.shape(self.dimensions) for port in library.outputs]
         self._settle_gradients(inputs)
         self._is_direct = are_plain([*inputs, *state.values()]) and not is_intercepted() and not is_recording()
         if self._is_direct:
             self._settle_launches(inputs, device)
+
+    def __repr__(self) -> str:
+        """torch.jit.trace checks that two traces print alike."""
+        return f"Step({self.library.name})"
+
+    def _bind(self, inputs: Sequence[Tensor], state: list[Tensor]) -> Dimensions:
+        shaped = [
+            _as_matrix(tensor) if self._flattens and len(port.extents) == 2 else tensor
+            for port, tensor in zip(self.library.inputs, inputs, strict=True)
+        ]
+        return bind(self.library, self.library.inputs + self.library.state, shaped + state)
+
+    def resized(self, inputs: Sequence[Tensor], state: list[Tensor]) -> "Step":
+        """The same step through the operators, for inputs of other sizes."""
+        step = copy.copy(self)
+        step.dimensions = self._bind(inputs, state)
+        step.gradient_shapes = [inputs[place].shape for place in self.found]
+        return step
 
     def _settle_launches(self, inputs: Sequence[Tensor], device: torch.device) -> None:
         """Without the dispatcher, results are made in the shapes in which they are wanted."""
@@ -117,7 +132,9 @@ class Step:
             saved = self.forward.new_saved() if self.forward.saved_bytes else None
             return self.forward([*inputs, *used], saved, self.origin, self.layouts)
         # TorchScript would merge equal histories into one constant, so it gets a call back into Python.
-        if is_recording() and not (used and self._differentiates and torch._C._is_tracing()):
+        if used and torch._C._is_tracing():
+            outputs = _apply_traced(self, False, used, *[x.contiguous() for x in inputs])
+        elif is_recording():
             names = [port.name for port in self.library.state]
             outputs = torch.ops.fp8c.exported(json.dumps([*self._request, names]), inputs, used)
         else:
@@ -167,6 +184,17 @@ class _Function(torch.autograd.Function):
         return None, None, None, *returned
 
 
+class _Traced(_Function):
+    """TorchScript replays this call at any size. Its tracer must not see inside, but must know the results."""
+
+    @staticmethod
+    def forward(ctx: Any, step: Step, is_direct: bool, state: list[Tensor], *inputs: Tensor) -> Any:
+        with unrecorded():
+            outputs = _Function.forward(ctx, step.resized(inputs, state), is_direct, state, *inputs)
+        return tuple(output.detach() for output in outputs)
+
+
 _apply: Any = _Function.apply
+_apply_traced: Any = _Traced.apply
 # Function.apply only adds checks for torch.func, which a direct call has ruled out.
 _apply_directly: Any = super(torch.autograd.Function, _Function).apply  # type: ignore[misc]

@@ -1,7 +1,8 @@
 """Tells whether PyTorch is tracing or watching a call, and has Dynamo's decorators, with their types."""
 
+import contextlib
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
@@ -27,6 +28,17 @@ def is_intercepted() -> bool:
 def is_recording() -> bool:
     """Whether the trace will outlast the process."""
     return torch.compiler.is_exporting() or torch._C._is_tracing()
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """Hides what happens inside from TorchScript's tracer."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
 def one_node(function: Function) -> Function:
