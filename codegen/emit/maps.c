@@ -22,7 +22,12 @@ static const char *mapped(const Emitter *emitter, const AxisMap *map, const char
 }
 
 const char *emit_mapped_row(const Emitter *emitter, Access access, const char *row) {
-  return mapped(emitter, access.rows, access.gathered ? address_slot(emitter, row) : row, false);
+  if (access.gathered)
+    row = address_slot(emitter, row);
+  // A slot is unsigned, which divides fastest. But these maps need -1, and may lead to rows past 2^32.
+  if (access.gathered && (axis_maps_have(access.rows, MAP_CLIPS) || axis_maps_have(access.rows, MAP_SHIFTS)))
+    row = FORMAT("Index(%s)", row);
+  return mapped(emitter, access.rows, row, false);
 }
 
 static const char *mapped_column(const Emitter *emitter, Access access, bool whole_windows) {
