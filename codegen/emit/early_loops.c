@@ -1,6 +1,5 @@
 #include "codegen/emit/early_loops.h"
 
-#include "codegen/emit/joined_loads.h"
 #include "codegen/emit/probes.h"
 #include "codegen/emit/terms.h"
 

@@ -1,6 +1,5 @@
 #include "codegen/emit/geometry.h"
 
-#include "codegen/emit/joined_loads.h"
 #include "passes/fusion/gemm_cost.h"
 
 enum {

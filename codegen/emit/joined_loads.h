@@ -3,7 +3,6 @@
 
 #include "codegen/emit/emitter.h"
 
-bool term_joins_loads(const Term *term);
 // Gives up the sides that only such a concat uses, so that they are not printed.
 void skip_joined_sides(Emitter *emitter);
 // An expression for all of a thread's rows.

@@ -194,3 +194,16 @@ bool body_writes_before(const Body *body, const Write *write) {
       return true;
   return false;
 }
+
+static bool is_side(const Term *term, DType dtype) {
+  if (term->kind != TERM_LOAD)
+    return term->node->dtype == dtype && term_joins_loads(term);
+  const AxisMap *columns = term->access.columns;
+  return term->span == SPAN_FULL && term->node->dtype == dtype && !term->sources[0]->amax && !term_picks_rows(term) &&
+         axis_maps_have(columns, MAP_CLIPS) && window_is_whole_chunk(columns->window);
+}
+
+bool term_joins_loads(const Term *term) {
+  return term->kind == TERM_CONCAT && term->operands[1] && term->first_side->columns != term->access.columns &&
+         is_side(term->operands[0], term->node->dtype) && is_side(term->operands[1], term->node->dtype);
+}

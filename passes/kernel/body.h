@@ -92,6 +92,8 @@ bool body_casts_to_fp8(const Body *body);
 bool term_computes(const Term *term);
 // Whether it is a load whose rows are other than the domain's own.
 bool term_picks_rows(const Term *term);
+// Whether it is a concat along columns whose sides are all loads of whole chunks.
+bool term_joins_loads(const Term *term);
 // Whether it is a load of what an earlier load of the same threads brings, in another order.
 bool term_rereads(const Body *body, const Term *term);
 // Whether it is an amax that needs all the rows of a tile.
