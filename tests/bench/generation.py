@@ -1,6 +1,6 @@
 """Times generation on frozen Llamas by the wall clock, against bf16 and torchao, and measures their memory.
 
-python tests/bench/generation.py eager loop graphs memory     (needs a GPU, and fp8c, torchao and transformers installed)
+python tests/bench/generation.py eager loop graphs memory   (needs a GPU, and fp8c, torchao and transformers installed)
 
 `eager` and `graphs` call transformers' `generate`. `loop` replays the same CUDA graphs from a loop that never waits.
 """

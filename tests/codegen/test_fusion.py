@@ -65,12 +65,13 @@ def test_dead_buffers_share_workspace(tmp_path):
 
 
 @pytest.mark.long(unless=lambda recipe: recipe == "rowwise")
-@pytest.mark.parametrize("recipe", ["delayed", "rowwise"])
-def test_results_lend_their_memory_and_fewer_tokens_never_need_more(recipe, tmp_path):
+@pytest.mark.parametrize(("recipe", "held"), [("delayed", 2.7), ("rowwise", 4)])
+def test_results_lend_their_memory_and_fewer_tokens_never_need_more(recipe, held, tmp_path):
     flags = "-DD=4096", "-DH=14336", "--train", f"--recipe={recipe}", "--target=sm_90"
     sizes = Sizes(EXAMPLES / "ffn.ir", tmp_path / "ffn.so", *flags)
     # Backward's busiest kernel holds seven bytes for each hidden value, and three find room in the weights' gradients.
-    assert sizes(8192)[0] / (8192 * 14336) == pytest.approx(4, abs=0.3)
+    # Under delayed it is an epilogue, which holds fewer.
+    assert sizes(8192)[0] / (8192 * 14336) == pytest.approx(held, abs=0.3)
     workspaces = [sizes(tokens)[0] for tokens in [*range(100), *range(100, 40000, 97)]]
     assert workspaces == sorted(workspaces)
 

@@ -39,4 +39,7 @@ def test_the_loss_follows_bf16s(example, tmp_path):
 
 def test_the_benchmark_rehearses():
     rows = printed_rows("tests/bench/wall_clock.py", "host", "eager", "kept")
-    assert [row[0] for row in rows if "fp8c" in row[0]] == ["fp8c"] * 5 + ["fp8c, casts kept"]
+    assert [row[0] for row in rows if "fp8c" in row[0]] == ["fp8c"] * 5 + [
+        "fp8c, casts kept",
+        'fp8c, casts kept, recompute="auto"',
+    ]

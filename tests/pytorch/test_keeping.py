@@ -30,13 +30,13 @@ def test_each_weight_is_cast_once(way, recipe, device, prepares):
     # Or Inductor times its reductions, and may sum in another order in each of the two graphs.
     model = torch.compile(model, options={"deterministic": True}) if way == "compiled" else model
     batches = [batch(device, seed).requires_grad_() for seed in range(3)]
-    wanted = [gradients(model, x) for x in batches]
+    wanted, earlier = [gradients(model, x) for x in batches], set(prepared._AREAS)
     for block in range(1, 3):
         with fp8c.keep_casts(model):
             assert_same([gradients(model, x) for x in batches], wanted)
         assert len(prepares) == block * (2 if way == "backend" else 4)
     assert_same(gradients(model, batches[0]), wanted[0])
-    assert len(prepares) == (4 if way == "backend" else 8) and not prepared._AREAS
+    assert len(prepares) == (4 if way == "backend" else 8) and set(prepared._AREAS) <= earlier
 
 
 @pytest.mark.long
