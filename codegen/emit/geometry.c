@@ -149,11 +149,11 @@ static void limit_grid(const Body *body, Geometry *geometry) {
 // Other collected writes need each tile finished.
 static bool should_fold_many_tiles(const Body *body, const Geometry *geometry) {
   bool has_many_batches =
-      dim_is_fixed(body->batches) &&
+      body->batches.factor && dim_is_fixed(body->batches) &&
       size_estimate(geometry_blocks_across(body, geometry)) * geometry_threads(geometry) >= 4 * PERSISTENT_THREADS;
   return !body->products.count && !body_widest_transpose(body) && !body_has_blocks(body) &&
          !body_count_writes(body, WRITE_FOLDED, SPAN_ROW) &&
-         (size_estimate(geometry->row_blocks) > MOST_PARTS || (body->batches.factor && has_many_batches));
+         (size_estimate(geometry->row_blocks) > MOST_PARTS || has_many_batches);
 }
 
 bool term_is_fetched(const Term *term) {

@@ -115,7 +115,6 @@ static const char *assemble_looking_ahead(const Emitter *emitter) {
   emit_indented(&out, 1, "auto fetch_next = [&] {\n");
   emit_indented(&out, 2, emitter->fetches.data);
   emit_indented(&out, 1, "};\nfetch_next();\nwhile (block.advance()) {\n");
-
   emit_indented(&out, 2, emitter->loads.data);
   emit_indented(&out, 2, emitter->before.data);
   print_loop(emitter, &out, 2);

@@ -19,7 +19,6 @@ typedef struct {
   // A kernel that reads what the one before it touched walks the other way, to start on what is still in L2.
   const Step *previous_kernel;
   bool previous_went_backwards;
-
 } Planner;
 
 // The buffer's index. It is made on first use, and lives at least until the next launch that is added.

@@ -76,29 +76,33 @@ static void consider_consumer(const Fuser *fuser, Step *gemm, Step *consumer, Ge
 }
 
 // With few tokens a GEMM is mostly its launch, so two of one shape share theirs even if nothing reads both: k and v.
-static void consider_siblings(const Fuser *fuser, Arena *arena, Step *gemm, GemmFusion *best) {
+static bool pair_with_sibling(Fuser *fuser, Step *gemm) {
   if (!gemm->body.is_served || gemm->body.guard || gemm->body.products.count > 1)
-    return;
+    return false;
+  GemmFusion best = {0};
+  Arena scratch = arena_scratch(fuser->arena);
   Node *shared = schedule_holder(fuser->schedule, gemm->gemm.operands[GEMM_A].node);
-  StepList readers = fuser_readers_of(fuser, arena, (NodeList){&shared, 1, 1});
+  StepList readers = fuser_readers_of(fuser, &scratch, (NodeList){&shared, 1, 1});
   EACH (item, readers) {
     Step *other = *item;
     if (other != gemm && other->phase == gemm->phase && other->body.products.count == 1 && !other->body.guard &&
         domain_equal(other->body.domain, gemm->body.domain) && !tiling_pair_obstacle(&gemm->gemm, &other->gemm))
-      consider(fuser, (GemmFusion){gemm, .consumer = other}, best);
+      consider(fuser, (GemmFusion){gemm, .consumer = other}, &best);
   }
+  arena_release(&scratch);
+  if (best.gemm)
+    gemm_fusion_commit(fuser, &best);
+  return best.gemm;
 }
 
 // False if nothing more is worth fusing.
-static bool fuse_best(Fuser *fuser, Step *gemm, bool pairs_siblings) {
+static bool fuse_best(Fuser *fuser, Step *gemm) {
   GemmFusion best = {0};
   Arena scratch = arena_scratch(fuser->arena);
   StepList readers = fuser_readers_of(fuser, &scratch, gemm->roots);
   EACH (reader, readers)
     if (!(*reader)->is_gemm && !(*reader)->body.guard && (*reader)->phase == gemm->phase)
       consider_consumer(fuser, gemm, *reader, &best);
-  if (!best.gemm && pairs_siblings)
-    consider_siblings(fuser, &scratch, gemm, &best);
   arena_release(&scratch);
   if (best.gemm)
     gemm_fusion_commit(fuser, &best);
@@ -112,9 +116,12 @@ void fuse_gemm_consumers(Schedule *schedule) {
   EACH (step, schedule->steps)
     if (*step && (*step)->body.products.count)
       PUSH(&scratch, gemms, *step);
-  for (int round = 0; round < 2; round++) // Consumers come first, since they may want other pairs.
-    EACH (gemm, gemms)
-      while (!(*gemm)->merged_into && fuse_best(&fuser, *gemm, round))
+  EACH (gemm, gemms)
+    while (!(*gemm)->merged_into && fuse_best(&fuser, *gemm))
+      ;
+  EACH (gemm, gemms) // Only now, since consumers may have wanted other pairs.
+    if (!(*gemm)->merged_into && pair_with_sibling(&fuser, *gemm))
+      while (fuse_best(&fuser, *gemm))
         ;
   arena_release(&scratch);
 }
