@@ -100,6 +100,8 @@ def llamas(compiles: bool) -> dict[str, Any]:
     with_torchao(models["torchao"].model, "rowwise")
     if not compiles:
         fp8c.convert(models["fp8c"].model, "rowwise")
+        models['fp8c, recompute="auto"'] = keeping_copies = copy.deepcopy(wide)
+        fp8c.convert(keeping_copies.model, "rowwise", recompute="auto")
     for name, model in models.items():
         for layer in model.model.layers if compiles else ():
             layer.compile(dynamic=False, fullgraph=True, backend="fp8c" if name == "fp8c" else "inductor")
