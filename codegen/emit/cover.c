@@ -11,7 +11,7 @@ static bool writes_without(const Body *body, Span axis) {
 
 // A token's row is gathered once for each of its experts, at times far apart. A narrow band of all tokens stays in L2.
 static int choose_bands(const Body *body, int columns) {
-  enum { WIDEST_BAND = 512 };
+  enum { WIDEST_BAND = 256 };
   bool rereads = false;
   EACH (term, body->terms)
     rereads |= (*term)->kind == TERM_LOAD && (*term)->span == SPAN_FULL && (*term)->access.gathered &&
