@@ -45,7 +45,7 @@ static bool library_is_faster(const GemmCall *gemm, const TiledPlan *plan, int t
     return true;
   bool is_huge = tiles > (gemm->fast_accum ? 12 : 16) * (int64_t)MULTIPROCESSORS;
   if (gemm->fast_accum)
-    return is_huge || gemm->inner < (gemm->scales == SCALES_SCALAR ? 4096 : 12288);
+    return is_huge || (gemm->scales == SCALES_SCALAR && gemm->inner < 4096);
   return is_huge && gemm->inner > 2048;
 }
 
