@@ -6,7 +6,6 @@
 #include "passes/kernel/build.h"
 
 enum {
-
   MOST_PARTNERS = 24,   // Bounds the search when very many kernels read one value.
   WORTHWHILE_SHARE = 16 // Large kernels must share this fraction of their traffic to be worth the registers.
 };
@@ -17,7 +16,7 @@ typedef enum {
   ROUND_SIBLINGS,
   ROUND_PRODUCERS, // A row statistic joins its users before an unrelated merge can turn its kernel into tiles.
   ROUND_ANY,
-  ROUND_LAUNCHES, // Tiny kernels that share nothing: one GEMM's scales, or the updates of state.
+  ROUND_LAUNCHES, // Tiny kernels that share nothing: one GEMM's scales, scales for backward, or the updates of state.
 } Round;
 
 typedef struct {
@@ -173,6 +172,15 @@ static void add_partner(Arena *arena, StepList *partners, const Step *step, Step
     PUSH(arena, *partners, partner);
 }
 
+// Such as the scale of a cast that only backward makes.
+static bool is_only_kept(const Merger *merger, const Step *step) {
+  EACH (root, step->roots)
+    EACH (reader, merger->readers[(*root)->id])
+      if ((*reader)->phase == step->phase)
+        return false;
+  return true;
+}
+
 static StepList tiny_partners_of(const Merger *merger, Arena *arena, const Step *step) {
   const Schedule *schedule = merger->schedule;
   StepList partners = {0};
@@ -183,6 +191,10 @@ static StepList tiny_partners_of(const Merger *merger, Arena *arena, const Step 
   for (int position = step->position + 1;
        step->phase == PHASE_UPDATE && position < schedule->steps.count && partners.count < MOST_PARTNERS; position++)
     add_partner(arena, &partners, step, schedule->steps.items[position]);
+  int end = step->phase == PHASE_FORWARD && is_only_kept(merger, step) ? step->position + MOST_PARTNERS : 0;
+  for (int position = step->position + 1; position < MIN(end, schedule->steps.count); position++)
+    if (schedule->steps.items[position] && is_only_kept(merger, schedule->steps.items[position]))
+      add_partner(arena, &partners, step, schedule->steps.items[position]);
   return partners;
 }
 

@@ -13,7 +13,7 @@ typedef struct {
   bool weight;        // It leads to the second operand of a forward GEMM, or is made only from what does.
   bool feeds_gemm;    // A GEMM of backward reads it.
   bool small;         // A reduction, or made from reductions alone.
-  bool extra_fold;    // Small, and takes a reduction that forward makes only for an FP8 copy that it keeps.
+  bool extra_fold;    // Small, and takes a reduction that forward would not otherwise make.
   bool normalises;    // It uses statistics. Its gradient then needs whole rows, and cannot share a transposing kernel.
   bool reread;        // Backward reads all of its large sources in any case, in a kernel that could compute it too.
   bool is_stream;     // A sum of values with different origins. Computing it again would take every earlier layer's.
@@ -101,11 +101,6 @@ static bool joins_stream(const Splitter *splitter, const Node *node) {
   return node_class(branch) == CLASS_MATRIX && splitter->uses[branch->id] == 1;
 }
 
-static bool recasts(const Splitter *splitter, const Traits *copy) {
-  return splitter->recompute == RECOMPUTE_ALL || (splitter->recompute == RECOMPUTE_WEIGHTS && copy->weight) ||
-         copy->reread;
-}
-
 static void derive_traits(const Splitter *splitter, const Node *node) {
   Traits *traits = OF(node);
   bool fold = node_class(node) == CLASS_FOLD, from_small = false, from_large = false, all_weights = true;
@@ -131,9 +126,14 @@ static void derive_traits(const Splitter *splitter, const Node *node) {
   traits->origin = traits->is_stream ? node : traits->origin;
   traits->weight |= all_weights && from_large;
   traits->small = fold || (from_small && (!from_large || dim_is(node_elements(node), 1)));
-  traits->extra_fold |= fold && !traits->forward && !recasts(splitter, traits);
+  traits->extra_fold |= fold && !traits->forward;
   traits->normalises = fold ? !node->amax && !dim_is(node_elements(node), 1) : traits->normalises;
   traits->reread &= !traits->normalises;
+}
+
+static bool recasts(const Splitter *splitter, const Traits *copy) {
+  return splitter->recompute == RECOMPUTE_ALL || (splitter->recompute == RECOMPUTE_WEIGHTS && copy->weight) ||
+         copy->reread;
 }
 
 static bool should_save(const Splitter *splitter, const Node *node) {
@@ -145,8 +145,8 @@ static bool should_save(const Splitter *splitter, const Node *node) {
   for (int i = 0; i < node->operand_count; i++)
     if (is_state(splitter->graph, node->operands[i])) // It may have changed by then.
       return true;
-  if (traits->small) // A scale is made beside the cast that uses it. By itself it would cost a launch.
-    return traits->forward || ((traits->extra_fold || node_class(node) == CLASS_FOLD) && !traits->reread);
+  if (traits->small)
+    return traits->forward || (traits->extra_fold && !traits->reread);
   if (dtype_is_fp8(node->dtype) || node->op == OP_BLOCK_SCALES)
     return traits->feeds_gemm && !recasts(splitter, traits);
   if (splitter->recompute == RECOMPUTE_ALL &&

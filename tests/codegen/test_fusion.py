@@ -155,3 +155,9 @@ def test_experts_compile_for_every_gpu(tmp_path):
     flags = "-DE=4", "-DC=2", "-DD=64", "-DH=32", "--recipe=rowwise", "--target=sm_89,sm_90,sm_100,sm_120", "--verbose"
     log = fp8c(EXAMPLES / "experts.ir", *flags, "-o", tmp_path / "model.so").stderr
     assert all(f" sm_{number}: " in log for number in (89, 90, 100, 120))
+
+
+def test_scales_that_only_backward_uses_share_a_launch():
+    flags = "--graph=plain", "-DK=2048", "-DN=512", "--train", "--recipe=rowwise", "--recompute=all", "--target=sm_90"
+    plan = fp8c(EXAMPLES / "linear.ir", *flags, "--emit=plan").stdout
+    assert len(re.findall(r"^kernel forward .*: flat", plan, re.M)) == 1
