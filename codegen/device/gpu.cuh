@@ -81,13 +81,18 @@ template <int WORDS> DEVICE void store_words(void *address, const unsigned *word
     *(unsigned *)address = words[0];
 }
 
-// Written as a plain assignment, such a store is sometimes split into single words by the optimiser.
+// The optimiser sometimes splits a plain assignment into single words. An intrinsic stops that, but FP8 casts then need
+// up to 16 more registers. For their two words, an empty statement that it cannot move is enough.
 template <int WORDS, Caching CACHING> DEVICE void store_global_words(void *address, const unsigned *words) {
-  auto store = [](auto *to, auto value) { CACHING == KEEP ? __stwb(to, value) : __stcs(to, value); };
-  if constexpr (WORDS == 4)
-    store((uint4 *)address, uint4{words[0], words[1], words[2], words[3]});
-  else
-    store((uint2 *)address, uint2{words[0], words[1]});
+  if constexpr (WORDS == 4) {
+    uint4 value{words[0], words[1], words[2], words[3]};
+    CACHING == KEEP ? __stwb((uint4 *)address, value) : __stcs((uint4 *)address, value);
+  } else if constexpr (CACHING == KEEP) {
+    store_words<WORDS>(address, words);
+    asm volatile("");
+  } else {
+    __stcs((uint2 *)address, uint2{words[0], words[1]});
+  }
 }
 
 // fmaxf and fminf would drop NaN.
