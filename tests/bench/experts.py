@@ -63,6 +63,13 @@ def random_tokens(layer: Layer, is_skewed: bool = False) -> Tensors:
     return {"x": normal(layer.T, layer.D), "choice": choice, "share": normal(layer.T, layer.C).sigmoid()}
 
 
+def aligned_choice(layer: Layer) -> torch.Tensor:
+    """As uneven, but each expert's count is a multiple of 128."""
+    popularity, rows = (0.3 * torch.randn(layer.E, device="cuda")).exp(), layer.T * layer.C
+    choice = torch.multinomial(popularity, rows // 128, replacement=True).repeat_interleave(128)
+    return choice[torch.randperm(rows, device="cuda")].view(layer.T, layer.C).int()
+
+
 def sorted_layer(
     product: Product, x: torch.Tensor, choice: torch.Tensor, share: torch.Tensor, gate_up: Any, down: Any
 ) -> torch.Tensor:
@@ -96,10 +103,14 @@ def peers_of(layer: Layer) -> dict[str, Callable[..., torch.Tensor]]:
     from torchao.prototype.moe_training.blockwise_fp8.grouped_mm import _to_fp8_blockwise_then_scaled_grouped_mm
     from torchao.prototype.moe_training.fp8_grouped_mm import _to_fp8_rowwise_then_scaled_grouped_mm
 
+    rowwise, blockwise = (
+        with_product(functools.partial(product, pad_token_groups_for_grouped_mm=False))
+        for product in (_to_fp8_rowwise_then_scaled_grouped_mm, _to_fp8_blockwise_then_scaled_grouped_mm)
+    )
     return {
         "transformers": transformers_layer(layer),
-        "torchao rowwise": torch.compile(with_product(_to_fp8_rowwise_then_scaled_grouped_mm), dynamic=False),
-        "torchao blockwise, eager": with_product(_to_fp8_blockwise_then_scaled_grouped_mm),
+        "torchao rowwise": torch.compile(rowwise, dynamic=False),
+        "torchao blockwise, eager": blockwise,
     }
 
 
@@ -126,15 +137,17 @@ def train(layer: Layer, paths: dict[str, pathlib.Path], has_peers: bool) -> None
     torch.compiler.reset()
     inputs = random_weights(layer) | random_tokens(layer) | {"y.grad": normal(layer.T, layer.D)}
     skewed = inputs | {"choice": random_tokens(layer, is_skewed=True)["choice"]}
+    aligned = inputs | {"choice": aligned_choice(layer)}
     forwards: dict[str, Callable[..., Any]] = {"bf16": torch.compile(with_product(torch._grouped_mm), dynamic=False)}
     forwards |= peers_of(layer) if has_peers else {}
     forwards |= {name: fp8c.load(path) for name, path in paths.items()}
-    steps = {name: torch_step(each, inputs) for name, each in forwards.items()}
-    steps |= {f"{name}, skewed": torch_step(forwards[name], skewed) for name in RECIPES}
+    # torchao's rowwise product cannot pad, so torchao gets a routing that needs no padding.
+    entrants = {name: (each, aligned if "torchao" in name else inputs) for name, each in forwards.items()}
+    entrants |= {f"{name}, skewed": (forwards[name], skewed) for name in RECIPES}
+    steps = {name: torch_step(*entrant) for name, entrant in entrants.items()}
     times, results, _ = race(steps, 1, rounds=5, sustain_milliseconds=200, captured=False)
-    wanted_skewed = [torch_step(forwards["bf16"], skewed)(0)]
     for name, step in steps.items():
-        decibels = least_decibels(results[name], wanted_skewed if "skewed" in name else results["bf16"])
+        decibels = least_decibels(results.pop(name), [torch_step(forwards["bf16"], entrants[name][1])(0)])
         print_row(name, times[name], f"{times['bf16'] / times[name]:.2f}", peak_megabytes(step), f"{decibels:.1f}")
         if name.startswith(RECIPES) and not decibels >= LEAST_DECIBELS:
             raise SystemExit(f"{name} is too far from bf16")
