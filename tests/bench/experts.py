@@ -1,14 +1,14 @@
 """Races layers of experts: in training against bf16, transformers and torchao, and served against the memory's speed.
 
-python tests/bench/experts.py [training] [peers] [serving]     (needs a GPU, PyTorch and build/fp8c)
+python tests/bench/experts.py training peers serving     (needs a GPU, PyTorch and build/fp8c)
 
-`peers` is `training` with transformers and torchao, which take minutes to compile.
+`peers` is `training` with transformers and torchao, which take about four minutes a layer to compile.
 """
 
+import argparse
 import functools
 import pathlib
 import statistics
-import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -154,16 +154,15 @@ def train(layer: Layer, paths: dict[str, pathlib.Path], has_peers: bool) -> None
     check_replay_with_new_routing(Library(paths[RECIPES[0]], {"T": layer.T}), inputs, skewed["choice"])
 
 
-def training(has_peers: bool = False) -> None:
+def training(titles: list[str], has_peers: bool) -> None:
     flags = {recipe: [f"--recipe={recipe}"] for recipe in RECIPES}
     flags |= {f"{recipe}, --recompute=all": [*flags[recipe], "--recompute=all"] for recipe in RECIPES}
     builds = {
-        title: {name: layer.build("experts.ir", "--train", *flags[name]) for name in flags}
-        for title, layer in LAYERS.items()
+        title: {name: LAYERS[title].build("experts.ir", "--train", *flags[name]) for name in flags} for title in titles
     }
-    for title, layer in LAYERS.items():
+    for title in titles:
         print_heading(f"{title}: forward and backward", "Entrant", "us", "Over bf16", "Peak MB", "dB from bf16")
-        train(layer, {name: build.result() for name, build in builds[title].items()}, has_peers)
+        train(LAYERS[title], {name: build.result() for name, build in builds[title].items()}, has_peers)
         torch.cuda.empty_cache()
 
 
@@ -213,12 +212,18 @@ def serving() -> None:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[], None]] = {"training": training, "peers": lambda: training(True), "serving": serving}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="+", choices=["training", "peers", "serving"])
+    parser.add_argument("--layers", nargs="+", choices=LAYERS, default=list(LAYERS), help="those to train")
+    options = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     torch.manual_seed(0)
     with torch.cuda.stream(torch.cuda.Stream()):
-        for name in sys.argv[1:] or ("peers", "serving"):
-            parts[name]()
+        for part in options.parts:
+            if part == "serving":
+                serving()
+            else:
+                training(options.layers, has_peers=part == "peers")
 
 
 if __name__ == "__main__":

@@ -96,15 +96,16 @@ def llamas(compiles: bool) -> dict[str, Any]:
     """The head stays wide. Compiled means block by block."""
     with torch.device(DEVICE):
         wide = transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(**LLAMA), dtype=torch.bfloat16)
-    models = {name: copy.deepcopy(wide) for name in ("bf16", "torchao", "fp8c")}
+    ours = {"fp8c": "all", 'fp8c, recompute="auto"': "auto"}
+    models = {name: copy.deepcopy(wide) for name in ("bf16", "torchao", *ours)}
     with_torchao(models["torchao"].model, "rowwise")
-    if not compiles:
-        fp8c.convert(models["fp8c"].model, "rowwise")
-        models['fp8c, recompute="auto"'] = keeping_copies = copy.deepcopy(wide)
-        fp8c.convert(keeping_copies.model, "rowwise", recompute="auto")
     for name, model in models.items():
-        for layer in model.model.layers if compiles else ():
-            layer.compile(dynamic=False, fullgraph=True, backend="fp8c" if name == "fp8c" else "inductor")
+        if compiles:
+            backend = {"backend": "fp8c", "options": {"recompute": ours[name]}} if name in ours else {}
+            for layer in model.model.layers:
+                layer.compile(dynamic=False, fullgraph=True, **backend)
+        elif name in ours:
+            fp8c.convert(model.model, "rowwise", recompute=ours[name])
     return models
 
 
