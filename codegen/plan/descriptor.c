@@ -1,5 +1,6 @@
 #include "codegen/plan/descriptor.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "ir/syntax/print.h"
@@ -60,6 +61,7 @@ fp8c_descriptor *descriptor_from_plan(const Plan *plan) {
   fp8c_descriptor *descriptor = descriptor_from_graph(plan->graph);
   EACH (planned, plan->buffers) {
     const Buffer *buffer = &planned->layout;
+    assert(descriptor->tensors);
     fp8c_tensor *tensor = buffer->space == SPACE_TENSOR ? (fp8c_tensor *)descriptor->tensors[buffer->tensor] : NULL;
     if (tensor && tensor->role == FP8C_INPUT &&
         (buffer->first_launch == NO_LAUNCH || plan->launches.items[buffer->last_launch].entry != FP8C_BACKWARD))

@@ -1,4 +1,5 @@
 // fp8c quantize: the same shards again, with the linear weights in FP8. One tensor is in memory at a time.
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -105,6 +106,7 @@ static const char *staged(const Job *job, const char *name) {
 static bool write_shard(Job *job, const Choice *choices, int count, const char *name) {
   Context *context = job->context;
   ShardWriter writer = {0};
+  assert(choices || !count);
   for (int i = 0; i < count; i++)
     add_entries(job, &writer, &choices[i]);
   Metadatum metadata[] = {{"format", "pt"}, {"quantization_config", job->quantization}, {0}};

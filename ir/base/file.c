@@ -176,7 +176,7 @@ bool file_is_foreign(Arena *arena, const char *path, const char *const *marks) {
   struct stat status;
   if (stat(path, &status) || !S_ISREG(status.st_mode) || !status.st_size)
     return false;
-  Bytes contents;
+  Bytes contents = {"", 0};
   bool is_read = file_read(&(Context){.arena = arena}, path, LARGEST_GENERATED_FILE, &contents);
   for (; is_read && *marks; marks++)
     if (**marks && strstr(contents.data, *marks))

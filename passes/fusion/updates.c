@@ -1,5 +1,6 @@
 #include "passes/fusion/updates.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { MOST_IN_A_GROUP = 6 };
@@ -52,6 +53,7 @@ static void add_with_its_group(const Updater *updater, NodeList *group, Node *up
 
 // A kernel loads whole chunks before it stores any, but scalars only as it goes. Nor may one root be another's copy.
 static bool can_share(const Updater *updater, const Node *update) {
+  assert(update);
   Tree tree;
   tree_walk(updater->walker, update, &tree);
   return size_of(update) > 1 && is_elementwise(&tree, update, false) && !updater->is_update[update->operands[0]->id];

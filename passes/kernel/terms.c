@@ -1,5 +1,7 @@
 #include "passes/kernel/terms.h"
 
+#include <assert.h>
+
 #include "passes/gemm/tiling.h"
 
 enum {
@@ -275,6 +277,7 @@ Term *term_for(Builder *builder, Node *node, Access access) {
     access = scalar_access;
   if (is_better_stored(builder, node, access))
     builder_stored(builder, node);
+  assert(node);
   bool is_stored = builder_is_alias(builder, node);
   Node *source = is_stored ? builder_holder(builder, node) : node;
   node = source->experts == node->experts ? source : node;

@@ -55,7 +55,7 @@ def use_the_cpu() -> None:
     )
     kernels.fill_indices_wrapper = kernels.fill_indices_cpu  # For a kernel in Triton.
     histogram = torch.histc  # On a CPU it takes no integers.
-    torch.histc = lambda ids, **options: histogram(ids.float(), **options).to(ids.dtype)  # type: ignore[assignment]
+    torch.histc = lambda ids, **options: histogram(ids.float(), **options).to(ids.dtype)
 
 
 def add_flavor(model: str, name: str, like: str, **changes: Any) -> None:

@@ -197,4 +197,4 @@ class _Traced(_Function):
 _apply: Any = _Function.apply
 _apply_traced: Any = _Traced.apply
 # Function.apply only adds checks for torch.func, which a direct call has ruled out.
-_apply_directly: Any = super(torch.autograd.Function, _Function).apply  # type: ignore[misc]
+_apply_directly: Any = super(torch.autograd.Function, _Function).apply

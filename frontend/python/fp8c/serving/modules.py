@@ -86,14 +86,14 @@ class Frozen(Converted):
         self.compute_dtype = fn(weights[0].new_empty(0, dtype=self.compute_dtype)).dtype
         return super()._apply(keeping_types, recurse)
 
-    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *more: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *more: Any) -> None:
         """PyTorch would cast a wide weight to FP8 with no scale."""
         *_, errors = more
         for key in (prefix + name for name in weight_names(self)):
             if key in state_dict and state_dict[key].dtype != FP8:
                 errors.append(f"{key} is frozen in FP8, and cannot take {state_dict[key].dtype}; load, then freeze")
                 return
-        super()._load_from_state_dict(state_dict, prefix, *more)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, *more)
 
 
 class FrozenLinear(Frozen, ConvertedLinear):

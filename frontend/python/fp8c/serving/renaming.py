@@ -53,7 +53,7 @@ class Renaming:
         name, pattern = self._rename(next(iter(tensors)))
         if pattern is None:
             return {name: next(iter(tensors.values()))}
-        converter = copy.deepcopy(next(each for each in self._converters if pattern in each.source_patterns))
+        converter: Any = copy.deepcopy(next(each for each in self._converters if pattern in each.source_patterns))
         for key, tensor in tensors.items():
             converter.add_tensor(name, key, self._rename(key)[1], tensor)
         results = converter.convert(name, model=self._model, config=self._model.config)
