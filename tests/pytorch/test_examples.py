@@ -39,7 +39,6 @@ def test_the_loss_follows_bf16s(example, tmp_path):
 
 def test_the_benchmark_rehearses():
     rows = printed_rows("tests/bench/wall_clock.py", "host", "eager", "kept")
-    assert [row[0] for row in rows if "fp8c" in row[0]] == ["fp8c"] * 5 + [
-        "fp8c, casts kept",
-        'fp8c, casts kept, recompute="auto"',
-    ]
+    host, eager = ["fp8c"] * 2, ["fp8c", 'fp8c, recompute="auto"'] * 2
+    kept = ["fp8c", "fp8c, casts kept", 'fp8c, casts kept, recompute="auto"']
+    assert [row[0] for row in rows if "fp8c" in row[0]] == host + eager + kept
