@@ -102,13 +102,16 @@ static long long bytes_in_use(int on_device) {
   return (long long)(on_device ? total - unused : mallinfo2().uordblks + mallinfo2().hblkhd);
 }
 
-// cuBLASLt loads kernels as it needs them, so odd counts come first to let it settle.
+// Every count comes once, in a scattered order.
+static int token_count(int call) { return 1 + call * 7919 % MOST_TOKENS; }
+
+// cuBLASLt loads kernels as it needs them, so half of the counts, of every size and alignment, first let it settle.
 static void change_token_counts(const Caller *caller) {
   for (int i = 0; i < CALLS; i++)
-    step(caller, 1 + 2 * i);
+    step(caller, token_count(i));
   long long host = bytes_in_use(0), device = bytes_in_use(1);
-  for (int i = 0; i < CALLS; i++)
-    step(caller, 2 + 2 * (i * 7919 % CALLS));
+  for (int i = CALLS; i < 2 * CALLS; i++)
+    step(caller, token_count(i));
   printf("host growth: %lld\ndevice growth: %lld\n", bytes_in_use(0) - host, bytes_in_use(1) - device);
 }
 

@@ -119,8 +119,7 @@ def test_eight_threads_share_a_model(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.alone
-def test_changing_token_counts_leave_memory_flat(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUBLASLT_HEURISTICS_CACHE_CAPACITY", "0")  # Its growth is not fp8c's.
+def test_changing_token_counts_leave_memory_flat(tmp_path):
     growth = many_calls(tmp_path, "memory")
     assert growth["device growth"] == 0
     assert growth["host growth"] < 10_000 * 16, "that is one allocation a call"
