@@ -7,7 +7,7 @@
 #include "frontend/parser/load.h"
 #include "ir/base/file.h"
 
-#define VERSION "0.1.0"
+#define VERSION "0.2.0"
 
 enum { EXIT_USAGE = 2 };
 
