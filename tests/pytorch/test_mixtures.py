@@ -10,6 +10,7 @@ import torch._inductor.config
 from mixtures import CHOSEN, EXPERTS, FAMILIES, HIDDEN, block_of, block_step, mixture
 from networks import WAYS, WIDTH, assert_same, batch, count_operators, decibels, in_fp8
 from torch import nn
+from torchao import quantization
 from transformers.integrations.moe import use_experts_implementation
 
 import fp8c
@@ -205,6 +206,35 @@ def test_an_activation_is_fused_or_runs_between_the_stacks(activation, has_norm,
     with torch.no_grad():
         assert decibels(experts(x.float(), ids, shares), wide(x.float(), ids, shares)) > 100
         assert count_operators(lambda: experts(x.float(), ids, shares))["fp8c::forward"] == calls
+
+
+@pytest.mark.long(unless=lambda family: family == "mixtral")
+@pytest.mark.parametrize("family, name, value", [("mixtral", "act_fn", nn.ReLU()), ("gpt_oss", "limit", 0.01)])
+@torch.no_grad()
+def test_the_activation_follows_a_later_change(family, name, value):
+    wide, (x, ids, shares) = block_of(mixture(family, dtype=torch.float32)).experts, routing()
+    experts = fp8c.convert(copy.deepcopy(wide), "none")
+    for each in experts, wide:
+        setattr(each, name, value)
+    assert decibels(experts(x.float(), ids, shares), wide(x.float(), ids, shares)) > 100
+
+
+@pytest.mark.long
+@torch.no_grad()
+def test_a_later_hook_on_the_activation_runs():
+    experts = fp8c.convert(block_of(mixture("mixtral")).experts, "none")
+    experts.act_fn.register_forward_hook(lambda _, __, y: 0 * y)
+    assert not experts(*routing()).any()
+
+
+@torch.no_grad()
+def test_stacks_with_no_plain_values_are_left_to_pytorch():
+    experts, inputs = fp8c.convert(block_of(mixture("mixtral")).experts), routing()
+    assert copy.deepcopy(experts).to("meta")(*routing("meta")).shape == inputs[0].shape
+    config = quantization.FqnToConfig({"down_proj": quantization.Float8WeightOnlyConfig()})
+    quantization.quantize_(experts, config, filter_fn=None)
+    with pytest.warns(UserWarning, match="fp8c leaves experts whose weight is a"):
+        assert_same(experts(*inputs), fp8c.revert(copy.deepcopy(experts))(*inputs))
 
 
 def test_experts_of_an_unknown_kind_are_named():

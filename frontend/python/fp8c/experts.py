@@ -1,5 +1,6 @@
 """transformers' modules of experts, converted. Each model has a class of its own, so the converted ones are derived."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from fp8c.local_experts import LocalExperts
 from fp8c.recipes import Choices
 from fp8c.stacks import run_stacks
 from fp8c.tables import tables
+from fp8c.weights import is_parallel, is_wrapped
 
 
 def stack_names(module: nn.Module) -> tuple[str, str]:
@@ -26,8 +28,35 @@ class ConvertedExperts(LocalExperts):
         """A derived class has no name that pickle could look up."""
         return new_experts, (self.fp8c_original,), self.__getstate__()  # type: ignore[no-untyped-call]
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The activation may depend on any setting, as gpt-oss's does on `limit`."""
+        is_setting = not name.startswith("_") and name not in ("training", "forward")
+        changes = (
+            is_setting and (isinstance(value, int | float) or callable(value)) and getattr(self, name, value) != value
+        )
+        super().__setattr__(name, value)
+        if changes and "_fp8c_activation" in vars(self):
+            self._fp8c_activation = self.trace_activation()
+
     def _activate(self, hidden: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def _fused_activation(self) -> Funcs | None:
+        """Hooks may come after the trace."""
+        for child in self._modules.values():
+            if child is not None and (child._forward_hooks or child._forward_pre_hooks):
+                return None
+        return self._fp8c_activation
+
+    def _is_left_to_pytorch(self) -> bool:
+        for name in stack_names(self):
+            stack = getattr(self, name)
+            if is_wrapped(stack) and not is_parallel(stack):
+                if not torch.compiler.is_compiling():
+                    kind = type(stack).__name__
+                    warnings.warn(f"fp8c leaves experts whose weight is a {kind} to that class", stacklevel=1)
+                return True
+        return bool(stack.is_meta)
 
     def _choose(self, choices: Choices, name: str = "") -> None:
         super()._choose(choices, name)
@@ -61,10 +90,12 @@ class _Routed(ConvertedExperts):
         return active
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        if self._is_left_to_pytorch():
+            return self.fp8c_original.forward(self, hidden_states, top_k_index, top_k_weights)  # type: ignore[no-any-return]
         stacks, has_norm = stack_names(self), getattr(self, "has_post_expert_norm", False)
-        if self._fp8c_activation and not has_norm:
+        if (activation := self._fused_activation()) and not has_norm:
             route = {"expert": top_k_index, "share": top_k_weights}
-            return self._run(hidden_states, route, stacks, self._fp8c_activation).to(hidden_states.dtype)
+            return self._run(hidden_states, route, stacks, activation).to(hidden_states.dtype)
         ids, last = top_k_index.flatten(), self.down_proj.shape[0] - 1
         hidden = self._run(hidden_states, {"expert": top_k_index}, stacks[:1]).flatten(0, 1)
         each = self._run(self._activate(hidden), {"expert": ids[:, None]}, stacks[1:]).flatten(0, 1)
@@ -86,12 +117,14 @@ class _InOrder(ConvertedExperts):
         return active
 
     def forward(self, hidden_states: Tensor) -> Tensor:
+        if self._is_left_to_pytorch():
+            return self.fp8c_original.forward(self, hidden_states)  # type: ignore[no-any-return]
         x, experts, stacks = hidden_states.flatten(0, -2), self.down_proj.shape[0], stack_names(self)
         if x.shape[0] % experts:
             raise ValueError(f"{experts} experts cannot share {x.shape[0]} rows equally")
         route = {"ends": torch.arange(1, experts + 1, dtype=torch.int32, device=x.device) * (x.shape[0] // experts)}
-        if self._fp8c_activation:
-            return self._run(x, route, stacks, self._fp8c_activation)
+        if activation := self._fused_activation():
+            return self._run(x, route, stacks, activation)
         return self._run(self._activate(self._run(x, route, stacks[:1])), route, stacks[1:])
 
 
