@@ -147,6 +147,27 @@ def test_a_model_that_is_compiled_in_place_generates_in_fp8():
     assert operators["fp8c::forward"] and not operators["aten::mm"]
 
 
+def with_adapters():
+    import peft
+
+    return peft.get_peft_model(llama(), peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"]))
+
+
+def with_an_encoder():
+    sizes = {f"{side}_{name}": 1 for side in ("encoder", "decoder") for name in ("layers", "attention_heads")}
+    config = transformers.BartConfig(vocab_size=WORDS, d_model=32, encoder_ffn_dim=32, decoder_ffn_dim=32, **sizes)
+    return transformers.BartForConditionalGeneration(config)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("make", [with_adapters, with_an_encoder])
+def test_so_do_the_parts_that_generate_calls_by_themselves(make):
+    model = make().eval()
+    model.compile(backend="fp8c")
+    model.generate(input_ids=torch.randint(WORDS, (1, 4)), max_new_tokens=1)
+    assert [name for name in fp8c.report(model).wide_modules if "lora_" not in name] == []
+
+
 @pytest.mark.network
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("way", WAYS)

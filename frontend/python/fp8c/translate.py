@@ -139,6 +139,7 @@ def translate(node: Node) -> Translation:
     genuine = (
         node.op == "call_method"
         or str(getattr(node.target, "__module__", "")).startswith("fp8c.")
+        or (name in LINEARS and isinstance(node.target, torch._ops.OpOverload))  # As in an exported graph.
         or any(getattr(module, name, None) is node.target for module in (operator, torch, torch.nn.functional))
     )
     require(genuine and name in TRANSLATORS, "the IR has no such op")

@@ -24,8 +24,12 @@ class Kind(enum.Enum):
     SLICES = enum.auto()
 
 
+_EXPORTED_PRODUCTS = {f"{name}.default" for name in ("linear", "addmm", "matmul", "mm", "bmm")}
+
+
 def op_name(node: Node) -> str:
-    return str(getattr(node.target, "__name__", node.target))
+    name = str(getattr(node.target, "__name__", node.target))
+    return name.removesuffix(".default") if name in _EXPORTED_PRODUCTS else name
 
 
 def require(condition: object, reason: str) -> None:

@@ -1,12 +1,13 @@
 """Additions to Dynamo, for cases in which it would never call the back end. Other back ends see no change."""
 
 import functools
+import types
 import warnings
 from typing import Any
 
 from torch import nn
 from torch._dynamo.convert_frame import CatchErrorsWrapper
-from torch._dynamo.eval_frame import OptimizedModule
+from torch._dynamo.eval_frame import OptimizedModule, _TorchDynamoContext
 from torch._dynamo.exc import Unsupported
 from torch._dynamo.variables.higher_order_ops import CheckpointHigherOrderVariable
 
@@ -82,7 +83,31 @@ class _Generate:
         return warn_and_generate
 
 
+def _parts_that_generate_calls(model: Any) -> list[nn.Module]:
+    """It calls the model inside a PEFT model, and an encoder, without passing through the outer forward."""
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+    has_encoder = getattr(getattr(inner, "config", None), "is_encoder_decoder", False)
+    return [part for part in (inner, inner.get_encoder() if has_encoder else inner) if part is not model]
+
+
+def _compile_what_generate_calls(backend: object) -> None:
+    """`model.compile` hands Dynamo the model's _call_impl."""
+    compiled = _TorchDynamoContext.__call__
+
+    @functools.wraps(compiled)
+    def compile_with_parts(self: Any, function: Any) -> Any:
+        model: Any = function.__self__ if isinstance(function, types.MethodType) else None
+        is_in_place = isinstance(model, nn.Module) and function == model._call_impl
+        if is_in_place and hasattr(model, "generate") and _wraps(self.callback, backend):
+            for part in _parts_that_generate_calls(model):
+                part._compiled_call_impl = part._compiled_call_impl or compiled(self, part._call_impl)
+        return compiled(self, function)
+
+    setattr(_TorchDynamoContext, "__call__", compile_with_parts)  # noqa: B010
+
+
 def install(backend: object) -> None:
     _watch_checkpoints(backend)
     _watch_skipped_linears(backend)
+    _compile_what_generate_calls(backend)
     setattr(OptimizedModule, "generate", _Generate(backend))  # noqa: B010
