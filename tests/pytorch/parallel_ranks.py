@@ -212,7 +212,18 @@ def refusals():
     layer = fp8c.Linear(WIDTH, 16, bias=False, device=DEVICE)
     layer.weight = nn.Parameter(DTensor.from_local(layer.weight.detach(), mesh, [Partial()]))
     with pytest.warns(UserWarning, match="wide: its weight has the placement Partial"):
-        layer(DTensor.from_local(tokens(0)[0], mesh, [Replicate()]))
+        layer(x := DTensor.from_local(tokens(0)[0], mesh, [Replicate()]))
+    with pytest.raises(TypeError, match="takes no DTensor"):
+        fp8c.linear(x, layer.weight)
+    with pytest.raises(RuntimeError, match="a frozen linear cannot run under tensor parallelism"):
+        fp8c.freeze(block(64))(x)
+
+
+def early_report():
+    """It leaves FSDP2 as it was, so the model can still change its type."""
+    model, x = fully_shard(fp8c.convert(block(64))), tokens(0)[0].bfloat16()
+    assert fp8c.report(model).share == 1
+    assert_same(model.bfloat16()(x), fp8c.convert(block(64)).bfloat16()(x))
 
 
 def one_rank_refuses():

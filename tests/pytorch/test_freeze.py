@@ -14,6 +14,7 @@ from mixtures import FAMILIES, block_of, block_step, mixture
 from networks import WIDTH, assert_same, batch, blocks, count_operators, decibels, least_decibels
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch.nn.utils import prune
 
 import fp8c
 
@@ -131,9 +132,56 @@ class Borrower(nn.Module):
         return self.project(self.called(x.to(self.called.weight.device)))
 
 
-def test_a_weight_that_other_code_reads_stays_wide():
-    with pytest.warns(UserWarning, match=r"keeps inner\.read wide: Borrower reads its weight directly"):
-        assert in_fp8(fp8c.freeze(Borrower())) == ["called.weight"]
+class Heir(Borrower):
+    def forward(self, x):
+        return super().forward(x)
+
+
+class InAComprehension(Borrower):
+    def forward(self, x):
+        return sum([y @ self.inner.read.weight for y in (x, self.called(x))])
+
+
+class InAProperty(Borrower):
+    @property
+    def table(self):
+        return self.inner.read.weight
+
+    def forward(self, x):
+        return self.called(x) @ self.table
+
+
+class ThroughAVariable(Borrower):
+    def forward(self, x):
+        return self.called(x) @ torch.cat([each.weight for each in self.inner])
+
+
+@pytest.mark.parametrize("kind", [Borrower, Heir, InAComprehension, InAProperty, ThroughAVariable])
+def test_a_weight_that_other_code_reads_stays_wide(kind):
+    with pytest.warns(UserWarning, match=rf"keeps inner\.read wide: {kind.__name__} reads its weight directly"):
+        assert in_fp8(fp8c.freeze(kind())) == ["called.weight"]
+
+
+def test_a_converted_module_that_cannot_freeze_is_named():
+    model = fp8c.convert(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)))
+    prune.l1_unstructured(model[0], "weight", 0.5)
+    with pytest.warns(UserWarning, match="keeps 0 wide: it is sharded, pruned"):
+        assert in_fp8(fp8c.freeze(model)) == ["1.weight"]
+
+
+def test_a_models_type_is_never_that_of_its_codes():
+    model = llama()
+    del model.model.embed_tokens
+    assert next(fp8c.freeze(model).parameters()).dtype == FP8 and model.dtype == torch.bfloat16
+
+
+def test_misuse_of_the_codes_is_named():
+    layer = fp8c.freeze(nn.Linear(WIDTH, WIDTH)).requires_grad_()
+    with pytest.warns(UserWarning, match="frozen in FP8 gets no gradient"):
+        layer(batch())
+    layer.weight = nn.Parameter(layer.weight.bfloat16())  # As FSDP2's mixed precision does.
+    with pytest.raises(RuntimeError, match=r"has become torch\.bfloat16"):
+        layer(batch())
 
 
 @pytest.mark.long
@@ -248,3 +296,18 @@ def test_lora_on_frozen_stacks_is_refused():
     model = peft.get_peft_model(fp8c.freeze(mixture("mixtral")), config)
     with pytest.raises(RuntimeError, match="down_proj is frozen in FP8"):
         block_of(model.base_model.model)(batch().bfloat16())
+
+
+def test_a_model_with_adapters_freezes_its_base():
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        model = fp8c.freeze(peft.get_peft_model(llama(), peft.LoraConfig(target_modules=["q_proj"])))
+    assert len(in_fp8(model)) == 7
+
+
+def test_other_adapters_than_lora_get_a_warning():
+    with pytest.warns(UserWarning, match="supports only LoRA.*PEFT's oft"):
+        peft.get_peft_model(fp8c.freeze(llama()), peft.OFTConfig(oft_block_size=8, target_modules=["q_proj"]))
+
+
+def test_the_head_for_answers_stays_trainable():
+    assert fp8c.freeze(transformers.LlamaForQuestionAnswering(llama().config)).qa_outputs.weight.requires_grad

@@ -11,6 +11,7 @@ import torch
 from mixtures import block_of, block_step, mixture
 from networks import WIDTH, assert_same, batch, blocks, count_operators, decibels, gradients
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.utils.flop_counter import FlopCounterMode
 from torchao import quantization
@@ -105,6 +106,40 @@ def test_threads_share_a_layer():
 
 def test_shapes_flow_on_the_meta_device():
     assert pair()[0].to("meta")(batch("meta")).shape == batch().shape
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.called, self.read = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        return self.called(x.to(self.called.weight.dtype)) @ self.read.weight
+
+
+def test_a_linear_that_is_never_called_is_named():
+    with pytest.warns(UserWarning, match="only reads their weights: read$"):
+        report = fp8c.report(fp8c.convert(Reader()))
+    assert report.wide_modules == ["read"] and report.share == 0.5
+
+
+@torch.no_grad()
+def test_a_tangent_is_refused_and_never_dropped():
+    layer = pair()[0]
+    with forward_ad.dual_level():
+        layer(batch())
+        with pytest.raises(RuntimeError, match="no forward-mode derivatives"):
+            layer(forward_ad.make_dual(batch(), batch()))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_decomposed", [False, True])
+@torch.no_grad()
+def test_the_back_end_takes_an_exported_model(is_decomposed):
+    wide = nn.Sequential(nn.Linear(WIDTH, WIDTH))
+    program = torch.export.export(wide, (batch(),))
+    module = (program.run_decompositions() if is_decomposed else program).module()
+    assert_in_fp8(torch.compile(module, backend="fp8c")(batch()), wide(batch()))
 
 
 def test_a_lazy_linear_is_named():

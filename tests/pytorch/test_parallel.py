@@ -19,6 +19,7 @@ MORE = {
     "backend": [*(f"tensor:backend:{recipe}:64" for recipe in RECIPES), "tensor:backend:delayed:33"],
     "sequence": ["sequence:convert:rowwise", "sequence:backend:tensorwise", "sequence:compiled:tensorwise"],
     "compiled": ["tensor:compiled:rowwise:64", "gathering:tensorwise:129:compiled", "gathering:blockwise:512:compiled"],
+    "report": ["early_report"],
     "others": ["gathering:blockwise:512", "split_blocks", "refusals", "one_rank_refuses", "checkpoint:backend"],
 }
 
@@ -68,6 +69,13 @@ def test_a_model_that_would_gather_fp8_is_an_ordinary_one_until_it_is_sharded():
         assert_same(*(torch.autograd.grad(one(x).sum(), one[0].weight) for one in (each, plain)))
     assert type(model.state_dict()["0.weight"]) is torch.Tensor and model[0].weight is weight
     assert type(fp8c.revert(model)[0].weight) is nn.Parameter and not model._forward_pre_hooks
+
+
+def test_a_weight_that_would_be_gathered_takes_new_data():
+    plain, gathered = (fp8c.convert(nn.Linear(32, 16, bias=False), "tensorwise", fp8_gather=on) for on in (False, True))
+    plain.weight.data = gathered.weight.data = torch.randn(16, 32).bfloat16()
+    x = torch.randn(5, 32).bfloat16()
+    assert_same(gathered(x), plain(x))
 
 
 def test_what_cannot_be_gathered_in_fp8_is_named():

@@ -283,6 +283,24 @@ def test_what_transformers_cannot_load_in_fp8_is_saved_wide():
     assert 25 < decibels(type(wide).from_pretrained("fp8")(IDS).logits, wide(IDS).logits) < 60
 
 
+@pytest.mark.long(unless=lambda part: part == "model.layers")
+@pytest.mark.parametrize("part", ["model", "model.layers"])
+def test_a_model_saves_in_fp8_if_only_a_part_was_frozen(part):
+    wide = save("llama")
+    frozen = copy.deepcopy(wide)
+    fp8c.freeze(frozen.get_submodule(part))
+    frozen.save_pretrained("fp8")
+    assert_same(load().state_dict(), frozen.state_dict())
+    assert_loads_close_to(wide)
+
+
+@pytest.mark.long
+def test_weights_that_are_published_joined_are_saved_beside_their_scales():
+    frozen = fp8c.freeze(architectures.save("nomic_bert"))
+    frozen.save_pretrained("fp8")
+    assert_same(load().state_dict(), frozen.state_dict())
+
+
 def test_saving_leaves_a_config_that_a_wide_model_shares():
     wide = save("llama")
     fp8c.freeze(type(wide)(wide.config)).save_pretrained("fp8")

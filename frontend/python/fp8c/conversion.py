@@ -13,7 +13,7 @@ from fp8c.experts import are_known_experts, converted_class
 from fp8c.layer import Layer
 from fp8c.recipes import Choices, Filter
 from fp8c.roles import USUALLY_WIDE, checked_roles
-from fp8c.selection import select, warn_of_what_is_left
+from fp8c.selection import select, warn_of_uncalled_modules, warn_of_what_is_left
 from fp8c.state import Stateful
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -86,6 +86,7 @@ def convert(
     if fp8_gather:
         gathering.gather_in_fp8(model, {name: each for name, each in chosen.items() if isinstance(each, Converted)})
     settle_fast_paths(model)
+    warn_of_uncalled_modules(model, chosen)
     warn_of_what_is_left(model, chosen, roles)
     return model
 
@@ -110,5 +111,8 @@ def revert(model: Model) -> Model:
                 delattr(module, attribute)
     settle_fast_paths(model)
     if left:
-        warnings.warn(f"fp8c cannot revert these, as convert did not make them: {', '.join(left)}", stacklevel=2)
+        warnings.warn(
+            f"fp8c cannot revert these, as convert did not make them or FSDP2 wraps them: {', '.join(left)}",
+            stacklevel=2,
+        )
     return model

@@ -10,6 +10,7 @@ from fp8c.one_linear import converted_linear
 from fp8c.recipes import Choices
 from fp8c.stacks import run_stacks
 from fp8c.tracing import one_node
+from fp8c.weights import is_parallel
 
 
 @functools.cache
@@ -68,4 +69,6 @@ def linear(
     route = {name: tensor for name, tensor in (("ends", ends), ("expert", expert)) if tensor is not None}
     given = {"input": x, "weight": weight} | ({} if bias is None else {"bias": bias}) | route
     check_tensors(list(given), list(given.values()))
+    if any(map(is_parallel, given.values())):
+        raise TypeError("fp8c.linear takes no DTensor; give it each rank's own part, or use convert or the back end")
     return _linear(x, weight, bias, route, recipe)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from fp8c.borrowing import UNCALLED
 from fp8c.conversion import replacements
 from fp8c.converted import Converted
 from fp8c.roles import says_expert
@@ -73,11 +74,11 @@ def _share_of_experts_used(model: nn.Module, module: nn.Module, stack: Tensor) -
 
 def _survey(whole: Report, model: nn.Module) -> None:
     multiplications: dict[bool, float] = {True: 0, False: 0}  # For one token, by whether they are in FP8.
-    for prefix, module in named_modules(model):
+    for prefix, module in named_modules(model, starts_fsdp=False):
         name, weights = prefix.rstrip("."), multiplying_weights(module)
         has_experts = says_expert(name, type(module).__name__)
         is_foreign = any(is_wrapped(weight) and not is_parallel(weight) for weight in weights.values())
-        is_converted = isinstance(module, Converted) and not is_foreign
+        is_converted = isinstance(module, Converted) and not is_foreign and vars(module).get("fp8c_left") != UNCALLED
         in_fp8 = {key: is_converted or hasattr(weight, "fp8c_ran") for key, weight in weights.items()}
         for key, weight in weights.items():
             used = _share_of_experts_used(model, module, weight) if has_experts and weight.dim() == 3 else 1

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from fp8c.borrowing import UNCALLED, uncalled_modules
 from fp8c.experts import are_known_experts, stack_names
 from fp8c.recipes import Filter
 from fp8c.roles import FILTERED, KEPT_WIDE, role_of, says_expert
@@ -55,6 +56,18 @@ def _overlooked_weights(model: nn.Module, chosen: Collection[str], keep_wide: Co
         ]
         overlooked += [f"{name} ({type(module).__name__}: {', '.join(names)})".lstrip()] if names else []
     return overlooked
+
+
+def warn_of_uncalled_modules(model: nn.Module, chosen: Mapping[str, nn.Module]) -> None:
+    """Call it from the public function. They are converted all the same, so that their histories keep their keys."""
+    uncalled = uncalled_modules(model)
+    names = [name for name, module in chosen.items() if module in uncalled and isinstance(module, Stateful)]
+    for name in names:
+        vars(chosen[name])["fp8c_left"] = UNCALLED
+    if names:
+        warnings.warn(
+            f"fp8c cannot run these in FP8, as the model only reads their weights: {', '.join(names)}", stacklevel=3
+        )
 
 
 def warn_of_what_is_left(model: nn.Module, chosen: Mapping[str, nn.Module], keep_wide: Collection[str]) -> None:

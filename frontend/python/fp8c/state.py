@@ -70,18 +70,23 @@ def state_of_weight(weight: Tensor) -> State:
     return state
 
 
-def named_modules(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """While a module is yielded it has the weights that its forward sees, which FSDP2 otherwise swaps for shards."""
+def named_modules(model: nn.Module, prefix: str = "", starts_fsdp: bool = True) -> Iterator[tuple[str, nn.Module]]:
+    """While a module is yielded it has the weights that its forward sees, which FSDP2 otherwise swaps for shards.
+
+    The first swap fixes their types and devices. Without `starts_fsdp`, a module that has never run keeps its shards.
+    """
     if isinstance(model, nn.parallel.DistributedDataParallel):
         model = model.module
     fsdp: Any = sys.modules.get("torch.distributed.fsdp")
     sharded: Any = model if fsdp and isinstance(model, fsdp.FSDPModule) else None
+    if sharded is not None and not starts_fsdp and sharded._get_fsdp_state()._is_root is None:
+        sharded = None
     if sharded is not None:
         sharded.unshard()
     try:
         yield _WRAPPERS.sub("", prefix), model
         for name, child in model.named_children():
-            yield from named_modules(child, f"{prefix}{name}.")
+            yield from named_modules(child, f"{prefix}{name}.", starts_fsdp)
     finally:
         if sharded is not None:
             sharded.reshard()

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import profiler
+from torch.autograd import forward_ad, profiler
 
 from fp8c import operators
 from fp8c.abi import Entry
@@ -124,6 +124,8 @@ class Step:
         self.gradient_shapes = [inputs[place].shape for place in self.found]
 
     def __call__(self, inputs: Sequence[Tensor], state: Mapping[str, Tensor]) -> Sequence[Tensor]:
+        if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
+            raise RuntimeError("fp8c has no forward-mode derivatives")
         used = [state[key] for key in self._state_keys] if state else []
         if self._is_direct and not profiler._is_profiler_enabled:
             inputs = inputs if self._are_dense else dense(inputs)

@@ -28,6 +28,17 @@ class WideWeight(Tensor):
         self.wide = values
         return self
 
+    @property
+    def data(self) -> Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        """PyTorch's own would change only the wrapper."""
+        wide = values.wide if isinstance(values, WideWeight) else values.detach()
+        vars(torch._C.TensorBase)["data"].__set__(self, WideWeight(wide))
+        self.wide = wide
+
     def __tensor_flatten__(self) -> tuple[list[str], None]:
         return ["wide"], None
 

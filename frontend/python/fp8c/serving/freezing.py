@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import nn
 
+from fp8c.borrowing import borrowed_weights
 from fp8c.conversion import Model, replacements, settle_fast_paths
+from fp8c.converted import Converted
 from fp8c.recipes import Filter
 from fp8c.roles import USUALLY_WIDE, checked_roles
 from fp8c.selection import select, warn_of_what_is_left
-from fp8c.serving.borrowing import borrowed_weights
 from fp8c.serving.modules import Frozen, as_rows, can_freeze, freeze_module, weight_names
 from fp8c.serving.scales import GRANULARITIES, cast_unscaled, quantise
 from fp8c.tables import tables
 
+_HEADS = "score", "classifier", "qa_outputs"
 _LEAST_UNSCALED_DECIBELS = 25.5  # One bit less than a scale gives.
 
 
@@ -30,9 +32,15 @@ def _heads(model: nn.Module) -> set[nn.Module]:
     found = (
         head
         for each in _transformers_models(model)
-        for head in (each.get_output_embeddings(), getattr(each, "score", None), getattr(each, "classifier", None))
+        for head in (each.get_output_embeddings(), *(getattr(each, name, None) for name in _HEADS))
     )
     return {part for head in found if isinstance(head, nn.Module) for part in head.modules()}
+
+
+def _obstacle_from_conversion(module: nn.Module) -> str | None:
+    if isinstance(module, Converted) and not isinstance(module, Frozen) and not can_freeze(module):
+        return "it is sharded, pruned or set to gather FP8, so it stays converted"
+    return None
 
 
 def warn_of_wide_weights(reasons: Mapping[str, str]) -> None:
@@ -84,7 +92,10 @@ def freeze(
     roles, heads = checked_roles(keep_wide), set() if filter else _heads(model)
     chosen = select(model, tuple(replacements()), filter, roles)
     borrowed = borrowed_weights(model)
-    left = {name: "it is a head" if module in heads else borrowed.get(module) for name, module in chosen.items()}
+    left = {
+        name: "it is a head" if module in heads else borrowed.get(module) or _obstacle_from_conversion(module)
+        for name, module in chosen.items()
+    }
     taken = {name: module for name, module in chosen.items() if not left[name] and can_freeze(module)}
     for name, module in taken.items():
         _check_weights(name, module)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fp8c.serving.borrowing import borrowed_weights
+from fp8c.borrowing import borrowed_weights
 from fp8c.serving.formats import Format
 from fp8c.serving.modules import as_rows, can_freeze, freeze_module, lies_transposed, weight_names
 from fp8c.serving.renaming import Renaming

@@ -1,6 +1,7 @@
 """Linears and experts whose weights are FP8. A frozen module is the same object, with a class derived from its own."""
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -14,9 +15,11 @@ from fp8c.conversion import replacements
 from fp8c.converted import Converted, ConvertedLinear
 from fp8c.experts import ConvertedExperts, converted_class, form_of, stack_names
 from fp8c.recipes import Choices
+from fp8c.serving import neighbours
 from fp8c.serving.product import FLAGS, frozen_linear, frozen_linear_node
 from fp8c.serving.scales import BLOCK, FP8, Quantised, by_row, compacted
 from fp8c.stacks import run_stacks
+from fp8c.weights import is_parallel
 
 
 def is_in_order(module: nn.Module) -> bool:
@@ -65,7 +68,18 @@ class Frozen(Converted):
         codes: Tensor | None = self._parameters.get(name)
         if codes is None:
             raise RuntimeError(f"{name} is frozen in FP8, so it cannot be pruned, parametrised or adapted in place")
-        return codes.detach() if codes.requires_grad else codes
+        if codes.dtype != FP8:
+            raise RuntimeError(
+                f"{name} is frozen in FP8, but has become {codes.dtype}; under FSDP2, use a policy with no param_dtype"
+            )
+        if not codes.requires_grad:
+            return codes
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            warnings.warn(
+                "a weight that is frozen in FP8 gets no gradient; to train it, leave it out with freeze's filter",
+                stacklevel=1,
+            )
+        return codes.detach()
 
     def quantised(self, name: str) -> Quantised:
         codes, scales = as_rows(self, self._codes(name)), getattr(self, self._scale_name(name))
@@ -97,6 +111,11 @@ class Frozen(Converted):
 
 
 class FrozenLinear(Frozen, ConvertedLinear):
+    def _unusual(self, x: Any, weight: Tensor, bias: Tensor | None) -> Any:
+        if is_parallel(weight) or is_parallel(x):
+            raise RuntimeError("a frozen linear cannot run under tensor parallelism; use fp8c.convert")
+        return super()._unusual(x, weight, bias)
+
     def _multiply(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         buffers: dict[str, Any] = self._buffers  # A module's own lookup is slow.
         block = BLOCK * (self.fp8c_scales == "block")
@@ -107,6 +126,9 @@ class FrozenLinear(Frozen, ConvertedLinear):
 
 
 class FrozenExperts(Frozen, ConvertedExperts):
+    def trace_activation(self) -> Funcs | None:
+        return None if self._fp8c_halved else super().trace_activation()
+
     def _run(self, x: Tensor, route: dict[str, Tensor], stacks: tuple[str, ...], activation: Funcs = ()) -> Tensor:
         weights = {name: as_rows(self, self._codes(name)) for name in stacks}
         for stack in stacks:
@@ -127,6 +149,7 @@ def _frozen_class(converted: type) -> type[Frozen]:
 
 def new_frozen(kind: Any) -> Frozen:
     """Pickled models name this function."""
+    neighbours.install()
     converted: type = kind if issubclass(kind, Converted) else converted_class(kind)
     return object.__new__(_frozen_class(converted))
 
@@ -162,6 +185,7 @@ def freeze_module(module: nn.Module, weights: Mapping[str, Quantised], granulari
     converted = _converted_class_of(module)
     if not converted or any(scales is None for scales, _ in kept.values()):
         return False
+    neighbours.install()
     change_class(module, _frozen_class(converted))
     assert isinstance(module, Frozen)
     vars(module).pop("fp8c_left", None)
@@ -174,5 +198,5 @@ def freeze_module(module: nn.Module, weights: Mapping[str, Quantised], granulari
         module.register_buffer(module._scale_name(name), kept[name][0])
         module.register_buffer(_input_scale_name(name), weight.input_scale if is_static else None)
     if isinstance(module, FrozenExperts):
-        module._fp8c_activation = None if module._fp8c_halved else module.trace_activation()
+        module._fp8c_activation = module.trace_activation()
     return True

@@ -59,6 +59,8 @@ class Quantizer(HfQuantizer):
             vars(config).pop("quantization_config", None)
         if checkpoint.config:
             model.config.quantization_config = checkpoint.config
+        if checkpoint.keeps_own_names:
+            model._weight_conversions = []
         return checkpoint.tensors, {}
 
     def is_serializable(self) -> bool:

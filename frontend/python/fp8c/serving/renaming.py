@@ -59,6 +59,10 @@ class Renaming:
         results = converter.convert(name, model=self._model, config=self._model.config)
         return {key: result[0] if isinstance(result, list) else result for key, result in results.items()}
 
+    def rebuilds(self, name: str) -> bool:
+        """Whether the family publishes this parameter joined to others, or transposed."""
+        return any(name.endswith(target) for each in self._converters for target in each.target_patterns)
+
     def projections(self, module: str, stack: str) -> tuple[str, ...] | None:
         """The names of the linears from which loading makes one expert of this stack, if it does."""
         for spelling in _PROJECTIONS, _MIXTRALS_PROJECTIONS:

@@ -48,6 +48,8 @@ class Checkpoint:
                 self._split_wide(path, module)
             elif isinstance(module, nn.Linear) or (says_expert(path) and module._parameters):
                 self._wide.append(path)
+        # transformers would join or transpose these codes as it saves them, and leave their scales behind.
+        self.keeps_own_names = any(self._renaming.rebuilds(f"{path}.weight") for path in self._linears)
         self.config = self._config(modules) if self._linears else None
         scale_name = "weight_scale_inv" if self.config and self.config["quant_method"] == "fp8" else "weight_scale"
         for path, weight in self._linears.items():
