@@ -48,18 +48,32 @@ static bool map_columns(Arena *arena, Access *access, AxisMap map, Dim outer) {
   return true;
 }
 
-// The map counts elements. Its axis may lie among the rows or among the columns; only a broadcast one can be both.
+// Makes a map of elements count rows of this width, if it moves only whole ones. A step along its axis may be less than
+// a row, as when a slice of features is viewed as heads; the axis and those inside it are then taken as one.
+static bool count_in_rows(AxisMap *map, Dim width) {
+  AxisMap rows = *map;
+  if (!dim_divide(map->inner, width, &rows.inner)) {
+    rows.inner = dim_fixed(1);
+    if (map->kind == MAP_REPEATS || !dim_divide(dim_multiply(map->from, map->inner), width, &rows.from) ||
+        !dim_divide(dim_multiply(map->to, map->inner), width, &rows.to) ||
+        !dim_divide(dim_multiply(map->start, map->inner), width, &rows.start))
+      return false;
+  }
+  *map = rows;
+  return true;
+}
+
+// The map counts elements. It becomes one of the rows or one of the columns; only a broadcast can become both.
 static bool map_axis(Arena *arena, Access *access, AxisMap map) {
   Dim inner_rows, outer, in_columns, in_rows;
   if (!map.inner.factor || !map.from.factor || !map.to.factor)
     return false;
-  bool suits_rows = access->span & SPAN_ROW && dim_divide(map.inner, access->width, &inner_rows);
+  bool steps_over_rows = access->span & SPAN_ROW && dim_divide(map.inner, access->width, &inner_rows);
   bool suits_columns =
       access->span & SPAN_COLUMN && dim_divide(access->width, dim_multiply(map.from, map.inner), &outer);
-  if (suits_columns && (!suits_rows || dim_is(map.inner, 1)))
+  if (suits_columns && (!steps_over_rows || dim_is(map.inner, 1)))
     return map_columns(arena, access, map, outer);
-  if (suits_rows) {
-    map.inner = inner_rows;
+  if (access->span & SPAN_ROW && count_in_rows(&map, access->width)) {
     map_rows(arena, access, map);
     return true;
   }

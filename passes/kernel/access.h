@@ -25,7 +25,7 @@ int access_group(Access access);
 Access access_per_group(Arena *arena, Access access, int group);
 
 // Each of these turns the access to an op's result into that to an operand. They fail, and then leave `access` in any
-// state, if the op's axis lies across the border between the rows and the columns.
+// state, if the op's axis lies across the border between the rows and the columns, and the op cuts through a row.
 bool access_before_broadcast(Arena *arena, Access *access, const Shape *whole, const Shape *operand);
 bool access_before_slice(Arena *arena, Access *access, const Node *slice);
 bool access_before_concat(Arena *arena, Access *access, const Node *concat, int operand);

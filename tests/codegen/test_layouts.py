@@ -51,6 +51,18 @@ LAYERS = {
     "head norm": heads(128),
     "head norm of 96": heads(96),
     "head norm of 256": heads(256),
+    "head norm of a fused projection": (
+        "x: bf16[8192, 6144], gain: bf16[128]",
+        "k, q, v = split(x, [1024, 4096, 1024]); y = rms_norm(reshape(q, [8192, 32, 128]), gain)",
+        [],
+        4,
+    ),
+    "head norm of joined projections": (
+        "q: bf16[8192, 3072], k: bf16[8192, 1024], gain: bf16[128]",
+        "y = rms_norm(reshape(concat(q, k, axis = -1), [8192, 32, 128]), gain)",
+        [],
+        4,
+    ),
     "amax for each head": ("x: bf16[8192, 32, 128]", "y = max(abs(x), axis = [0, 2])", [], 2),
     "mean for each channel": ("x: bf16[32, 256, 4096]", "y = mean(x, axis = [0, 2])", [], 2),
     "pooling": ("x: bf16[8, 1024, 4096], mask: bf16[8, 1024, 1]", "y = sum(x * mask, axis = 1)", [], 2),
@@ -84,6 +96,17 @@ def test_moves_the_least_bytes(layer, tmp_path):
     plan = plan_of(tmp_path, inputs, body, *flags)
     assert "indexed" not in plan
     assert least <= sum(map(int, re.findall(r"(?:read|write)=(\d+)", plan))) / ELEMENTS < 1.07 * least
+
+
+def test_heads_cost_the_same_whether_split_before_or_after_the_reshape(tmp_path):
+    def launches(split):
+        inputs = "x: bf16[B, T, 6144], gain: bf16[128], cos: bf16[T, 1, 128]"
+        body = f"k, q, v = {split}; y = rms_norm(reshape(q, [B, T, 32, 128]), gain) * cos"
+        plan = plan_of(tmp_path, inputs, body, "--train=x,gain")
+        assert "indexed" not in plan
+        return sorted(re.findall(r"read=.*", plan))
+
+    assert launches("split(x, [1024, 4096, 1024])") == launches("split(reshape(x, [B, T, 48, 128]), [8, 32, 8], 2)")
 
 
 def test_forward_saves_nothing_from_inside_an_activation(tmp_path):
