@@ -60,6 +60,21 @@ class LayoutsBuilder(Builder):
         whole = self.joined(parts, axis)
         return self.pick([whole, self.let(f"{whole.name} + {x.name}", x.shape)])
 
+    def regrouped(self, x):
+        """Heads are cut from a longer row, or joined to it, as in a fused projection. A cut may also miss a border."""
+        if len(x.shape) < 3 or not all(isinstance(size, int) for size in x.shape[-2:]):
+            return None
+        *leading, heads, width = x.shape
+        axis, count = len(leading), int(self.generator.integers(1, heads + 1))
+        rows = self.let(f"reshape({x.name}, {listed([*leading, heads * width])})", [*leading, heads * width])
+        rows = self.pick([self.shared, lambda v: v])(rows)
+        unit = self.pick([width, width, width, 1])
+        start = unit * int(self.generator.integers((heads - count) * width // unit + 1))
+        part = self.part(rows, axis, start, start + count * width)
+        whole = self.joined(self.pick([[part], [part], [part, rows], [rows, part, part]]), axis)
+        shape = [*leading, whole.shape[axis] // width, width]
+        return self.shared(self.let(f"reshape({whole.name}, {listed(shape)})", shape))
+
     def normalised(self, x):
         """By a statistic over the last axes, and then perhaps by one over longer rows."""
         if len(x.shape) < 3:
@@ -94,7 +109,7 @@ def generate(generator, trains=False, recipe=None):
         shape[-1] //= 2
     builder.values = [builder.input(shape)]
     steps = [builder.shared, builder.shuffled, builder.normalised, builder.fold] * 3
-    steps += [builder.merged, builder.divided, builder.elementwise] * 2
+    steps += [builder.merged, builder.divided, builder.regrouped, builder.elementwise] * 2
     steps += [builder.quantise, builder.slice, builder.concat, builder.blocks]
     if recipe:
         steps += [builder.linear] * 2 + [builder.optimised]
