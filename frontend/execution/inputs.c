@@ -41,10 +41,16 @@ static bool open_input(Context *context, const Options *options, const fp8c_desc
   if (!checkpoint_open(context, path, checkpoint))
     return false;
   const char *written[] = {options->output, options->state};
-  for (int i = 0; i < COUNT_OF(written) && written[i]; i++)
-    if (checkpoint_reads(checkpoint, written[i]) || (checkpoint_has_beside(context->arena, checkpoint, written[i]) &&
-                                                     !is_free_or_a_result(context->arena, written[i], descriptor)))
+  for (int i = 0; i < COUNT_OF(written) && written[i]; i++) {
+    if (checkpoint_reads(checkpoint, written[i]))
       return fail_usage(context, "writing %s would overwrite an input, in %s", written[i], path);
+    if (checkpoint_has_beside(context->arena, checkpoint, written[i]) &&
+        !is_free_or_a_result(context->arena, written[i], descriptor))
+      return fail_usage(context,
+                        "%s is in the folder of the checkpoint %s, and is no result of this model; "
+                        "remove it, or choose another name",
+                        written[i], path);
+  }
   return true;
 }
 

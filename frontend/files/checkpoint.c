@@ -114,25 +114,29 @@ static bool start(Context *context, const char *path, Checkpoint *checkpoint) {
   return enter_snapshot(context, checkpoint);
 }
 
-bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint) {
-  if (!start(context, path, checkpoint))
-    return false;
-  if (folder_exists(path))
-    return read_folder(context, checkpoint);
-  if (text_ends_with(path, ".json")) {
-    checkpoint->index = path;
-    return read_index(context, checkpoint);
-  }
-  checkpoint->is_lone_file = true;
-  return open_shard(context, shard_named(context->arena, checkpoint, path + strlen(checkpoint->folder)));
+// NULL if config.json has no such string, or cannot be read.
+static const char *config_string(Arena *arena, const Checkpoint *checkpoint, const char *key) {
+  Bytes text;
+  cJSON *config =
+      json_file_read(&(Context){.arena = arena}, arena_format(arena, "%sconfig.json", checkpoint->folder), &text);
+  const char *value = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(config, key));
+  value = value ? arena_format(arena, "%s", value) : NULL;
+  cJSON_Delete(config);
+  return value;
 }
 
-bool checkpoint_open_model(Context *context, const char *path, Checkpoint *checkpoint) {
+// Only the files that transformers would take from a folder with a config.json.
+static bool read_model_folder(Context *context, Checkpoint *checkpoint) {
   Arena *arena = context->arena;
-  if (!start(context, path, checkpoint))
-    return false;
-  if (!folder_exists(path) || !has_file(arena, checkpoint, "config.json"))
-    return checkpoint_open(context, path, checkpoint);
+  const char *named = config_string(arena, checkpoint, WEIGHTS_KEY);
+  if (named && has_file(arena, checkpoint, named)) {
+    if (text_ends_with(named, ".safetensors"))
+      return open_shard(context, shard_named(arena, checkpoint, named));
+    if (text_ends_with(named, ".safetensors.index.json")) {
+      checkpoint->index = arena_format(arena, "%s%s", checkpoint->folder, named);
+      return read_index(context, checkpoint);
+    }
+  }
   bool is_whole = has_file(arena, checkpoint, USUAL_WEIGHTS);
   if (has_file(arena, checkpoint, USUAL_INDEX)) {
     Checkpoint indexed = *checkpoint;
@@ -150,6 +154,30 @@ bool checkpoint_open_model(Context *context, const char *path, Checkpoint *check
   EACH (file, usual)
     shard_named(arena, checkpoint, *file);
   return usual.count || read_folder(context, checkpoint);
+}
+
+bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint) {
+  Arena *arena = context->arena;
+  if (!start(context, path, checkpoint))
+    return false;
+  if (folder_exists(path)) // An index may be stale. Without one, other inputs may lie beside the weights.
+    return has_file(arena, checkpoint, "config.json") && has_file(arena, checkpoint, USUAL_INDEX)
+               ? read_model_folder(context, checkpoint)
+               : read_folder(context, checkpoint);
+  if (text_ends_with(path, ".json")) {
+    checkpoint->index = path;
+    return read_index(context, checkpoint);
+  }
+  checkpoint->is_lone_file = true;
+  return open_shard(context, shard_named(arena, checkpoint, path + strlen(checkpoint->folder)));
+}
+
+bool checkpoint_open_model(Context *context, const char *path, Checkpoint *checkpoint) {
+  if (!start(context, path, checkpoint))
+    return false;
+  return folder_exists(path) && has_file(context->arena, checkpoint, "config.json")
+             ? read_model_folder(context, checkpoint)
+             : checkpoint_open(context, path, checkpoint);
 }
 
 static bool find_by_index(Context *context, const Checkpoint *checkpoint, const char *name,
@@ -239,9 +267,19 @@ bool checkpoint_reads(const Checkpoint *checkpoint, const char *path) {
   return reads;
 }
 
+// Many a program has a config.json.
+static bool is_in_a_models_folder(Arena *arena, const Checkpoint *checkpoint) {
+  Names weights;
+  return has_file(arena, checkpoint, "config.json") &&
+         (config_string(arena, checkpoint, "model_type") ||
+          !list_matching(&(Context){.arena = arena}, folder_of(arena, checkpoint->path), "*" USUAL_WEIGHTS "*",
+                         &weights) ||
+          weights.count);
+}
+
 bool checkpoint_has_beside(Arena *arena, const Checkpoint *checkpoint, const char *path) {
   bool has_folder =
-      !checkpoint->is_lone_file || checkpoint_is_one_shard(checkpoint) || has_file(arena, checkpoint, "config.json");
+      !checkpoint->is_lone_file || checkpoint_is_one_shard(checkpoint) || is_in_a_models_folder(arena, checkpoint);
   const char *folder = folder_exists(checkpoint->path) ? checkpoint->path : folder_of(arena, checkpoint->path);
   return has_folder && folder_holds(arena, folder, path);
 }

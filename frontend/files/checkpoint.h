@@ -5,6 +5,7 @@
 
 #define USUAL_WEIGHTS "model.safetensors"
 #define USUAL_INDEX USUAL_WEIGHTS ".index.json"
+#define WEIGHTS_KEY "transformers_weights" // In config.json, it names a file or an index in place of the usual ones.
 
 typedef struct {
   const char *name, *path;
@@ -24,7 +25,7 @@ typedef struct {
 
 typedef LIST(Checkpoint) Checkpoints;
 
-// With an index, no shard is opened until it is needed.
+// With an index, no shard is opened until it is needed. A model's index that transformers passes by is passed by.
 bool checkpoint_open(Context *context, const char *path, Checkpoint *checkpoint);
 // The same, but in a folder with a config.json it takes only the files that transformers would, and no second copy.
 bool checkpoint_open_model(Context *context, const char *path, Checkpoint *checkpoint);
@@ -42,5 +43,5 @@ bool checkpoint_is_one_shard(const Checkpoint *checkpoint);
 // Whether `path` is its index or one of its shards.
 bool checkpoint_reads(const Checkpoint *checkpoint, const char *path);
 // Whether `path` lies in its folder, as config.json does. A lone file has a folder only if it is one shard of
-// several, or has a config.json beside it.
+// several, or has a model's config.json beside it.
 bool checkpoint_has_beside(Arena *arena, const Checkpoint *checkpoint, const char *path);

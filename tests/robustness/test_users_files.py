@@ -54,11 +54,18 @@ def test_nothing_in_a_checkpoints_folder_is_replaced_but_results(given, checkpoi
     for name in "net/config.json", "net/pooling/config.json", "net/tokenizer.json", "net/adapter.safetensors", "link":
         before = (folder / name).read_bytes()
         done = attempt("eval", "tally.ir", given, "-o", name, program=[SANITIZED])
-        assert done.returncode == 2 and f"writing {name} would overwrite an input" in done.stderr
+        assert done.returncode == 2 and f"{name} is in the folder of the checkpoint" in done.stderr
         assert (folder / name).read_bytes() == before
     for _ in range(2):
         fp8c("eval", "tally.ir", given, "-o", "net/y", "--state=net/state")
     assert calls(folder / "net/state") == 2
+
+
+@pytest.mark.parametrize("config, status", [({"rate": 1}, 0), ({"model_type": "llama"}, 2)])
+def test_only_a_models_config_makes_a_lone_files_folder_a_checkpoint(config, status, folder):
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors.save(folder / "out", {"other": ONE})
+    assert attempt("eval", "tally.ir", "in", "-o", "out", program=[SANITIZED]).returncode == status
 
 
 @pytest.mark.parametrize("first, second", [("a.", "b."), ("a.", ""), ("", "a.")])
