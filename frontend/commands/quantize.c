@@ -150,6 +150,12 @@ static bool write_shards(Job *job) {
   return ok && (job->source.shards.count == 1 || write_index(job));
 }
 
+static bool write_config(const Job *job, const char *wide) {
+  Arena *arena = job->context->arena;
+  const char *renamed = config_with_weights(arena, wide, job->source.shards.count == 1 ? USUAL_WEIGHTS : USUAL_INDEX);
+  return write_text(job, "config.json", config_with_quantization(arena, renamed, job->quantization));
+}
+
 // A config.json beside a lone file belongs to it only if that file has the usual name of a model's weights.
 static const char *find_config(const Job *job) {
   const char *path = arena_format(job->context->arena, "%sconfig.json", job->source.folder);
@@ -165,6 +171,16 @@ static bool check_target(const Job *job, bool as_file) {
     return fail_usage(job->context, "%s is one shard of several; give its folder", job->source.path);
   return access(target, F_OK) || (!as_file && folder_is_empty(target)) ||
          fail(job->context, "%s already exists; remove it, or choose another name", target);
+}
+
+static bool check_not_adapter(const Job *job) {
+  const char *config = arena_format(job->context->arena, "%sadapter_config.json", job->source.folder);
+  EACH (shard, job->source.shards)
+    if (text_starts_with((*shard)->name, "adapter_model") && !access(config, F_OK))
+      return fail(job->context,
+                  "%s is an adapter, which PEFT cannot load in FP8; quantise its base model, or merge the two first",
+                  (*shard)->path);
+  return true;
 }
 
 static void print_summary(const Job *job) {
@@ -184,7 +200,7 @@ bool command_quantize(Context *context, const Options *options) {
   Job job = {.context = context, .options = options};
   bool as_file = text_ends_with(options->output, ".safetensors");
   if (!checkpoint_open_model(context, options->model, &job.source) || !check_target(&job, as_file) ||
-      !checkpoint_open_whole(context, &job.source))
+      (!as_file && !check_not_adapter(&job)) || !checkpoint_open_whole(context, &job.source))
     return false;
   const char *config_path = find_config(&job);
   WideConfig config;
@@ -197,8 +213,7 @@ bool command_quantize(Context *context, const Options *options) {
     return false;
   job.weight_map = cJSON_CreateObject();
   bool ok = (as_file || !config_path || companions_copy(context, &job.source, job.staging.path, &job.choices.notes)) &&
-            write_shards(&job) &&
-            write_text(&job, "config.json", config_with_quantization(context->arena, config.text, job.quantization));
+            write_shards(&job) && write_config(&job, config.text);
   cJSON_Delete(job.weight_map);
   if (!staging_finish(context, &job.staging, !ok ? NULL : as_file ? staged(&job, USUAL_WEIGHTS) : job.staging.path))
     return false;

@@ -18,7 +18,7 @@ typedef struct {
   Format format;
   Family family;
   Quirks quirks;
-  bool has_model_type;
+  bool has_model_type, has_experts;
   LIST(Choice) tensors; // In the order of the shards, and of each one's tensors.
   Names notes;
 } Choices;

@@ -9,7 +9,6 @@ typedef struct {
   const Options *options;
   const Checkpoint *source;
   Choices *choices;
-  bool has_experts;
 } Chooser;
 
 static bool is_named_by(Arena *arena, Names patterns, const char *name) {
@@ -22,12 +21,12 @@ static bool is_included(const Chooser *chooser, const char *name) {
   const Quirks *quirks = &chooser->choices->quirks;
   const char *module = module_of(arena, name);
   bool is_plain = patterns_match(quirks->of[QUIRK_PLAIN_LINEAR], module);
-  bool is_router = !is_plain && patterns_match(quirks->of[QUIRK_ROUTER], module);
+  bool is_router = quirks_is_router(quirks, module);
   if (!chooser->options->included.count)
     return is_plain || (!is_router && !patterns_match(quirks->of[QUIRK_USUALLY_WIDE], module));
   EACH (pattern, chooser->options->included)
     if (is_named_by(arena, (Names){pattern, 1, 1}, name) &&
-        (!is_router || !chooser->has_experts || is_named_by(arena, quirks->of[QUIRK_ROUTER], *pattern)))
+        (!is_router || !chooser->choices->has_experts || is_named_by(arena, quirks->of[QUIRK_ROUTER], *pattern)))
       return true;
   return false;
 }
@@ -48,7 +47,7 @@ static bool apply_filter(Chooser *chooser) {
       if (patterns_match(chooser->choices->quirks.of[QUIRK_ALREADY_QUANTISED], (*tensor)->name))
         return fail(chooser->context, "%s has '%s': this checkpoint is already quantised", (*tensor)->path,
                     (*tensor)->name);
-      chooser->has_experts |= experts_module_of(arena, *tensor) != NULL;
+      chooser->choices->has_experts |= experts_module_of(arena, *tensor) != NULL;
       PUSH(arena, chooser->choices->tensors, (Choice){*tensor, KEPT, parts_whole(arena, *tensor), NULL});
     }
   EACH (choice, chooser->choices->tensors)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "frontend/files/checkpoint.h"
 #include "frontend/files/json_file.h"
 
 // DeepSeek-V3's format.
@@ -82,6 +83,19 @@ const char *config_quantization(Context *context, Format format, WideList wide) 
   if (is_fp8) // vLLM's key, which takes no patterns.
     add_list(config, "ignored_layers", wide.modules);
   return json_text(context, config);
+}
+
+const char *config_with_weights(Arena *arena, const char *config, const char *file) {
+  Text changed = text_new(arena);
+  for (const char *key; (key = strstr(config, "\"" WEIGHTS_KEY "\""));) {
+    const char *after = key + strlen("\"" WEIGHTS_KEY "\""), *value = after + strspn(after, ": \t\r\n"), *end = value;
+    cJSON *name = *value == '"' ? cJSON_ParseWithOpts(value, &end, false) : NULL;
+    text_print(&changed, name ? "%.*s\"%s\"" : "%.*s", (int)(value - config), config, file);
+    config = name ? end : value;
+    cJSON_Delete(name);
+  }
+  text_print(&changed, "%s", config);
+  return changed.data;
 }
 
 // The user's text stays as it is: printing it again would turn 1.0 into 1, and loaders tell those apart.

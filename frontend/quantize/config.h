@@ -12,4 +12,6 @@ typedef struct {
 bool config_read_wide(Context *context, const char *path, WideConfig *wide);
 // NULL after an error.
 const char *config_quantization(Context *context, Format format, WideList wide);
+// If the config names the file of its weights, it then names this one.
+const char *config_with_weights(Arena *arena, const char *config, const char *file);
 const char *config_with_quantization(Arena *arena, const char *wide_config, const char *quantization);

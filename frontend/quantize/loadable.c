@@ -11,6 +11,22 @@ static void keep_quirk_wide(Arena *arena, Choices *choices, Quirk quirk, const c
       choice_keep_wide(arena, choice, why);
 }
 
+// Most routers are no nn.Linear, and nothing in a checkpoint tells which are.
+static void keep_routers_wide(Arena *arena, Choices *choices) {
+  EACH (choice, choices->tensors)
+    if (choice->encoding != KEPT && choices->has_experts && !experts_module_of(arena, choice->tensor) &&
+        quirks_is_router(&choices->quirks, module_of(arena, choice->tensor->name)))
+      choice_keep_wide(arena, choice, "transformers would drop a router's scales");
+}
+
+static bool fails_as_compressed(const Choices *choices) {
+  EACH (choice, choices->tensors)
+    if (choice->encoding != KEPT && !text_equal(choice->tensor->dtype, dtypes[DTYPE_F32].safetensors_name) &&
+        patterns_match(choices->quirks.of[QUIRK_COMPRESSED_IN_F32], choice->tensor->name))
+      return true;
+  return false;
+}
+
 // That loader takes a block's size to be the weight's size over the number of its scales.
 static bool has_unequal_blocks(const Choice *choice) {
   const StoredTensor *weight = choice->tensor;
@@ -35,7 +51,8 @@ static const char *need_for_compressed_tensors(Arena *arena, const Choices *choi
     has_unequal |= !is_expert && has_unequal_blocks(choice);
   }
   // Only the fp8 method has block scales for experts, and those are most of a model.
-  return has_unequal && !has_scaled_experts && !gpu_only ? SHORT_BLOCKS " (--gpu-only overlooks that)" : NULL;
+  bool switches = has_unequal && !has_scaled_experts && !gpu_only && !fails_as_compressed(choices);
+  return switches ? SHORT_BLOCKS " (--gpu-only overlooks that)" : NULL;
 }
 
 // nn.MultiheadAttention hands its out_proj's weight straight to a function.
@@ -60,10 +77,13 @@ static void settle_blocks(Arena *arena, Choices *choices, bool gpu_only) {
   }
   keep_quirk_wide(arena, choices, QUIRK_NO_FP8_MODULE, NO_FP8_MODULE);
   keep_multihead_attention_wide(arena, choices);
+  const char *why = arena_format(arena, SHORT_BLOCKS "; %s",
+                                 fails_as_compressed(choices) ? "--gpu-only may take them"
+                                                              : "--scales=channel takes them, and so may --gpu-only");
   EACH (choice, choices->tensors) {
     bool gets_scales = is_linear_weight(choice->tensor) || choices->family.loading == EXPERTS_MERGED;
     if (!gpu_only && gets_scales && has_unequal_blocks(choice))
-      choice_keep_wide(arena, choice, SHORT_BLOCKS "; --scales=channel takes them, and so may --gpu-only");
+      choice_keep_wide(arena, choice, why);
   }
 }
 
@@ -89,10 +109,18 @@ static bool check_required(Context *context, const Choices *choices) {
                         required.items[0]);
 }
 
+static bool check_method(Context *context, const Choices *choices) {
+  return choices->format.method == METHOD_FP8 || !fails_as_compressed(choices) ||
+         fail(context, "under compressed-tensors, transformers runs a model of this type only in f32; "
+                       "use --scales=block, or an f32 checkpoint");
+}
+
 bool loadable_narrow(Context *context, bool gpu_only, Choices *choices) {
   Arena *arena = context->arena;
   keep_quirk_wide(arena, choices, QUIRK_NOT_LINEAR, "they are not a linear's, so transformers would drop their scales");
+  keep_quirk_wide(arena, choices, QUIRK_RENAMED_HEAD, "transformers renames this head, and would drop its scales");
+  keep_routers_wide(arena, choices);
   if (choices->format.method == METHOD_FP8)
     settle_blocks(arena, choices, gpu_only);
-  return check_required(context, choices) && check_split_weights(context, choices);
+  return check_method(context, choices) && check_required(context, choices) && check_split_weights(context, choices);
 }

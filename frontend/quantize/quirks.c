@@ -47,6 +47,12 @@ static const struct {
   {QUIRK_NOT_LINEAR, "ctrl", "w *.w"},
   {QUIRK_NOT_LINEAR, "clvp " CONV1D_MODELS, "*.c_attn *.q_attn *.c_fc *.c_proj"},
 
+  {QUIRK_RENAMED_HEAD, "gpt_neox", "embed_out"},
+  {QUIRK_RENAMED_HEAD, "ergo mistral_large4", "output"},
+  {QUIRK_RENAMED_HEAD, "deepseek_v4 ultravbert", "head head.decoder"},
+  {QUIRK_RENAMED_HEAD, "inkling_mm_model inkling2 inkling2_text inkling2_loop", "*.unembed"},
+  {QUIRK_RENAMED_HEAD, "cohere_asr", "log_softmax.*"},
+
   {QUIRK_SPLIT_ON_LOADING, "nomic_bert jina_embeddings_v3", "*.Wqkv"},
   {QUIRK_SPLIT_ON_LOADING, "gte", "*.qkv_proj *.up_gate_proj"},
   {QUIRK_SPLIT_ON_LOADING, "param2moe sarvam_moe", "*.query_key_value"},
@@ -60,6 +66,7 @@ static const struct {
   {QUIRK_NO_FP8_MODULE, ANY_MODEL, "*.dt_proj *.DenseReluDense.wo *.indexer.weights_proj"},
   {QUIRK_NO_FP8_MODULE, "nllb-moe seamless_m4t seamless_m4t_v2", "*.fc2"},
   {QUIRK_NO_FP8_MODULE, "deepseek_v4", "*.compressor.* *.indexer.*"},
+  {QUIRK_NO_FP8_MODULE, "hy_v4 hy_v4_vl", "*lm_head"},
   {QUIRK_NO_FP8_MODULE, "inkling2_loop_text", "*_message_gate.down_proj"},
   {QUIRK_NO_FP8_MODULE, "nemotron_h", "*.experts *.experts.*"},
   {QUIRK_NO_FP8_MODULE, "qwen4_moe_text", "*.block_inject_weight"},
@@ -70,6 +77,9 @@ static const struct {
   {QUIRK_ONLY_AS_COMPRESSED, "falcon", "*.query_key_value.weight"},
   {QUIRK_ONLY_AS_COMPRESSED, "unlimited_ocr", "*.qkv_proj.weight"},
   {QUIRK_ONLY_AS_COMPRESSED, "nllb-moe switch_transformers", "*.experts.*"},
+
+  // ctrl's positions then stay in f32. hy_v4 keeps each tensor with `scale` in its name in f32, and weights follow.
+  {QUIRK_COMPRESSED_IN_F32, "ctrl hy_v4 hy_v4_vl", "*"},
 
   {QUIRK_ALREADY_QUANTISED, ANY_MODEL, "*.qweight *.weight_packed *.weight.absmax *.SCB *.experts.*_proj_blocks"},
   {QUIRK_HEAD, ANY_MODEL, "*lm_head.weight embed_out.weight *embed_tokens.weight *embed_in.weight *wte.weight *word_embeddings.weight"},
@@ -110,6 +120,10 @@ const char *quirks_refusal(const char *model_type) {
     if (lists(refusals[i].model_types, ' ', model_type))
       return refusals[i].cause;
   return NULL;
+}
+
+bool quirks_is_router(const Quirks *quirks, const char *module) {
+  return patterns_match(quirks->of[QUIRK_ROUTER], module) && !patterns_match(quirks->of[QUIRK_PLAIN_LINEAR], module);
 }
 
 bool patterns_match(Names patterns, const char *name) {

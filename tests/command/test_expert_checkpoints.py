@@ -127,8 +127,11 @@ def test_a_projection_is_quantised_in_all_experts_or_none(tmp_path):
 @pytest.mark.parametrize("pattern, takes_router", [("*", False), ("*mlp*", False), ("*.gate", True)])
 def test_only_its_own_name_includes_a_router(pattern, takes_router, tmp_path):
     save_model(tmp_path, "qwen3_moe", stacks())
-    stored, _ = quantize(tmp_path, f"--include={pattern}")
-    assert (MLP + "gate.weight" in in_fp8(stored)) == takes_router
+    fp8c("quantize", "wide", f"--include={pattern},*_proj", "-o", "alone.safetensors", cwd=tmp_path)
+    assert (MLP + "gate.weight" in in_fp8(tensors.load(tmp_path / "alone.safetensors"))) == takes_router
+    stored, notes = quantize(tmp_path, f"--include={pattern},*_proj")
+    assert MLP + "gate.weight" not in in_fp8(stored)
+    assert ("would drop a router's scales" in notes) == takes_router
 
 
 def test_quantize_refuses(tmp_path):

@@ -78,6 +78,52 @@ def test_another_copy_of_the_weights_is_left_out(others, wide):
     assert quantize(wide) == (wanted, f"fp8c: note: left out: {', '.join(sorted(n.split('/')[0] for n in others))}\n")
 
 
+@pytest.mark.parametrize("named", ["mine.safetensors", "mine.safetensors.index.json"])
+def test_a_config_may_name_the_weights(named, wide):
+    write(wide / "config.json", {"transformers_weights": named, "model_type": "llama"})
+    write(wide / "mine.safetensors", {"mine.weight": weight()})
+    write(wide / "more.safetensors", {"more.weight": weight()})
+    index = {"weight_map": {f"{name}.weight": f"{name}.safetensors" for name in ("mine", "more")}}
+    write(wide / "mine.safetensors.index.json", index)
+    made, _ = quantize(wide)
+    weights = made[json.loads(made["config.json"])["transformers_weights"]]
+    assert b"mine.weight_scale" in weights and b"up.weight" not in weights
+    assert (b"more.weight_scale" in weights) == named.endswith(".json")
+
+
+def test_eval_passes_by_a_stale_index_too(wide, tmp_path):
+    write(tmp_path / "up.ir", "graph up(up.weight: f32[8, 16], x: f32[8, 16]) {\n  y = up.weight * x\n  return y\n}")
+    write(wide / "x.safetensors", {"x": weight(3)})
+    fp8c("eval", "up.ir", wide, "-o", "without")
+    write(wide / "old.safetensors", {"up.weight": weight(2)})
+    write(wide / "model.safetensors.index.json", {"weight_map": {"up.weight": "old.safetensors"}})
+    fp8c("eval", "up.ir", wide, wide / "x.safetensors", "-o", "with", program=[SANITIZED])
+    assert all((tensors.load(tmp_path / name)["y"].values == 3).all() for name in ("without", "with"))
+
+
+def test_an_adapter_alone_is_refused(tmp_path, wide):
+    write(tmp_path / "lora/adapter_config.json", {"peft_type": "LORA"})
+    write(tmp_path / "lora/adapter_model.safetensors", {"up.lora_A.weight": weight()})
+    assert "is an adapter" in refusal(tmp_path / "lora")
+
+
+def test_a_head_that_loading_renames_stays_wide(wide):
+    write(wide / "config.json", {"model_type": "gpt_neox"})
+    write(wide / "model.safetensors", {"up.weight": weight(), "embed_out.weight": weight()})
+    assert "stay wide ('embed_out.weight'): transformers renames" in quantize(wide, "--include=*")[1]
+
+
+def test_a_model_that_compressed_tensors_runs_only_in_f32(wide):
+    write(wide / "config.json", {"model_type": "ctrl"})
+    quantize(wide, output="f32")
+    weights = {"up.weight": weight(dtype="bf16"), "odd.weight": weight(shape=(200, 16), dtype="bf16")}
+    write(wide / "model.safetensors", weights)
+    assert "only in f32; use --scales=block" in refusal(wide)
+    made, notes = quantize(wide, "--scales=block")
+    assert json.loads(made["config.json"])["quantization_config"]["quant_method"] == "fp8"
+    assert "stay wide ('odd.weight')" in notes
+
+
 def test_shards_without_an_index_are_told_from_a_copy(wide):
     (wide / "model.safetensors").rename(wide / "consolidated.safetensors")
     for number in 1, 2:

@@ -89,7 +89,12 @@ MODELS = {
     ),
 }
 # These load in some formats, or in none.
-LIMITED = {"nomic_bert": ("MaskedLM", ENCODER), "dinov2": ("ImageClassification", VISION)}
+LIMITED = {
+    "nomic_bert": ("MaskedLM", ENCODER),
+    "dinov2": ("ImageClassification", VISION),
+    "ctrl": ("CausalLM", {"vocab_size": 96, "n_embd": 128, "n_layer": 1, "n_head": 2, "dff": 256}),
+    "hy_v4": ("CausalLM", ROUTED | LATENT | {"num_hidden_layers": 2}),
+}
 QUICK = {("bert", "block"), ("distilbert", "channel"), ("falcon", "block"), ("llava", "channel"), ("mamba", "block")}
 
 
@@ -173,6 +178,28 @@ def test_a_weight_that_is_split_on_loading_needs_channel_scales():
         with pytest.raises(harness.CommandFailed, match=r"Wqkv\.weight' on loading"):
             quantize(flag)
     quantize()
+    assert_loads_close_to(model)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("scales", ["channel", "block"])
+@pytest.mark.parametrize(
+    "model_type, pattern",
+    [("gpt_neox", "*"), ("qwen3_moe", "*.gate"), ("gpt_oss", "*.router"), ("llama4_text", "*.router")],
+)
+def test_an_included_head_or_router(model_type, pattern, scales):
+    model = save(model_type)
+    assert "would drop" in quantize(f"--scales={scales}", f"--include={pattern},*att*")
+    assert_loads_close_to(model)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("model_type", ["ctrl", "hy_v4"])
+def test_a_model_that_needs_block_scales_in_bf16(model_type):
+    model = save(model_type)
+    with pytest.raises(harness.CommandFailed, match="only in f32"):
+        quantize()
+    quantize("--scales=block", "--include=*")
     assert_loads_close_to(model)
 
 
