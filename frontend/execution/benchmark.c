@@ -30,29 +30,65 @@ static void fill_randomly(Arena *arena, DType dtype, char *data, size_t bytes) {
     memcpy(data + done, data, MIN(done, bytes - done));
 }
 
-// The descriptor does not say what indices are for, so this guesses: the largest stack is the experts' weights,
-// and the first other matrix has the rows.
-static void fill_indices(const Binding *binding, int tensor) {
-  const fp8c_descriptor *descriptor = binding->descriptor;
-  int64_t experts = 1, rows = 0, count = (int64_t)(binding->bytes[tensor] / sizeof(int32_t));
+// With a fixed number of tokens, x can have three fixed axes too. But then its rows match the indices.
+typedef enum { SURELY_ROWS, PERHAPS_ROWS, PERHAPS_STACK, SURELY_STACK } Likeness;
+
+static Likeness likeness_of(const fp8c_tensor *input, const fp8c_tensor *indices) {
+  const fp8c_extent *axes = input->shape, *own = indices->shape;
+  if (input->rank != 3 || axes[0].powers || axes[1].powers)
+    return SURELY_ROWS;
+  bool starts_alike = indices->rank && !own[0].powers && own[0].factor == axes[0].factor;
+  if (starts_alike && indices->rank == 1 && axes[1].factor != 1)
+    return SURELY_STACK;
+  if (starts_alike && (axes[1].factor == 1 || axes[1].factor == own[1].factor))
+    return SURELY_ROWS;
+  int64_t tokens = 1;
+  for (int axis = 0; axis < indices->rank && !own[axis].powers; axis++)
+    if ((tokens *= own[axis].factor) == axes[0].factor * axes[1].factor)
+      return PERHAPS_ROWS;
+  return PERHAPS_STACK;
+}
+
+// The descriptor does not say what indices are for, so this guesses: of the likeliest stacks, the largest. 0 if none.
+static int64_t guess_experts(const Binding *binding, const fp8c_tensor *indices) {
+  int64_t experts = 0;
   size_t largest = 0;
-  for (int i = 0; i < descriptor->tensor_count; i++) {
-    const fp8c_tensor *input = descriptor->tensors[i];
-    if (input->role != FP8C_INPUT || input->rank < 2 || !binding->bytes[i])
-      continue;
-    bool has_tokens = false;
-    int64_t own_rows = 1;
-    for (int axis = 0; axis < input->rank - 1; axis++) {
-      own_rows *= extent_evaluate(input->shape[axis], binding->dimensions);
-      has_tokens |= input->shape[axis].powers != 0;
-    }
-    if (input->rank == 3 && !has_tokens && binding->bytes[i] > largest) {
+  Likeness best = PERHAPS_ROWS;
+  for (int i = 0; i < binding->descriptor->tensor_count; i++) {
+    const fp8c_tensor *input = binding->descriptor->tensors[i];
+    Likeness likeness = input->role == FP8C_INPUT && binding->bytes[i] ? likeness_of(input, indices) : SURELY_ROWS;
+    if (likeness > best || (likeness == best && binding->bytes[i] > largest)) {
+      best = likeness;
       largest = binding->bytes[i];
       experts = input->shape[0].factor;
     }
-    rows = rows ? rows : input->rank == 2 || has_tokens ? own_rows : 0;
   }
-  const fp8c_tensor *indices = descriptor->tensors[tensor];
+  return experts;
+}
+
+// Those of the first matrix that has no axis for the experts; failing that, one for each expert.
+static int64_t guess_rows(const Binding *binding, int64_t experts) {
+  for (int i = 0; i < binding->descriptor->tensor_count; i++) {
+    const fp8c_tensor *input = binding->descriptor->tensors[i];
+    if (input->role != FP8C_INPUT || input->rank < 2 || (!input->shape[0].powers && input->shape[0].factor == experts))
+      continue;
+    int64_t rows = 1;
+    for (int axis = 0; axis < input->rank - 1; axis++)
+      rows *= extent_evaluate(input->shape[axis], binding->dimensions);
+    return rows;
+  }
+  return experts;
+}
+
+// The title shows the guess.
+static void fill_indices(Benchmark *benchmark, int tensor) {
+  const Binding *binding = &benchmark->binding;
+  const fp8c_tensor *indices = binding->descriptor->tensors[tensor];
+  int64_t experts = guess_experts(binding, indices), count = (int64_t)(binding->bytes[tensor] / sizeof(int32_t));
+  if (experts)
+    text_print(&benchmark->title, ", %s for %" PRId64 " experts", indices->name, experts);
+  experts = MAX(experts, 1);
+  int64_t rows = guess_rows(binding, experts);
   bool are_ends = indices->rank == 1 && !indices->shape[0].powers && count == experts;
   unsigned short seed[3] = {(unsigned short)tensor, 1, 2};
   for (int64_t i = 0; i < count; i++)
@@ -74,7 +110,7 @@ static bool make_inputs(Context *context, Benchmark *benchmark) {
   for (int i = 0; i < descriptor->tensor_count; i++) {
     bytes += (double)benchmark->binding.bytes[i];
     if (tensor_is_read(descriptor->tensors[i]) && descriptor->tensors[i]->type == FP8C_I32)
-      fill_indices(&benchmark->binding, i);
+      fill_indices(benchmark, i);
     else if (tensor_is_read(descriptor->tensors[i]))
       fill_randomly(context->arena, (DType)descriptor->tensors[i]->type, benchmark->binding.data[i],
                     benchmark->binding.bytes[i]);

@@ -232,6 +232,20 @@ def test_bench_lists_each_launch(target, folder):
     assert all(float(row[0]) > 0 for row in rows)
 
 
+@pytest.mark.long(unless=lambda x: x == "64, 1, 16")
+@pytest.mark.parametrize(
+    "x, ids, routing",
+    [("64, 1, 16", "64, 2", "expert"), ("4, 1, 16", "4, 2", "expert"), ("8, 8, 16", "4", "ends")],
+)
+def test_bench_tells_the_experts_from_a_fixed_number_of_tokens(x, ids, routing, folder):
+    (folder / "model.ir").write_text(
+        f"graph g(x: f32[{x}], ids: i32[{ids}], w: f32[4, 8, 16]) {{\n"
+        f"  y = linear(x, w, {routing} = ids)\n  return y\n}}"
+    )
+    fp8c("model.ir", "--target=cpu", "-o", "model.so", cwd=folder)
+    assert "ids for 4 experts" in fp8c("bench", folder / "model.so").stdout
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_tuning_is_stored_and_built_in(target, folder):
     case = ROOT / "tests/reference/core/gemm_scalar_scales"
