@@ -7,3 +7,4 @@
 void note_idle_option(const Options *options, const char *spelling, const char *reason);
 // For the options that shape the graph, once the passes have run.
 void note_idle_graph_options(const Options *options, const Pipeline *pipeline);
+void note_idle_kept_casts(const Options *options, const Schedule *schedule);

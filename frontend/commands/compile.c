@@ -75,10 +75,20 @@ static bool choose_names(Job *job) {
 static void note_missing_block_modes(const Pipeline *pipeline) {
   bool has_blocks = false;
   EACH (node, pipeline->graph->nodes)
-    has_blocks |= (*node)->op == OP_BLOCK_SCALES;
+    has_blocks |= (*node)->op == OP_BLOCK_SCALES && !(*node)->experts;
   if (has_blocks && !(pipeline->capabilities & BLOCK_SCALES))
     print_note(
         "cuBLASLt has block scales only on sm_90, so these GEMMs run on widened operands, which is slower than bf16");
+}
+
+static void note_experts_gemms(const Job *job, const Pipeline *pipeline) {
+  bool has_experts = false;
+  EACH (step, job->schedule->steps)
+    has_experts |= (*step)->is_gemm && (*step)->gemm.result->experts;
+  if (has_experts && !(pipeline->capabilities & WGMMA))
+    print_note("experts use the tensor cores only on sm_90, and are very slow on other GPUs");
+  if (has_experts && job->options->passes.switches[pass_find("generate-gemm")] == SWITCH_OFF)
+    print_note("-fno-generate-gemm does not move experts' GEMMs to cuBLASLt: they are always generated");
 }
 
 static void after_pass(void *state, const Pipeline *pipeline, int pass, bool was_off) {
@@ -124,6 +134,8 @@ static bool make_plan(Job *job) {
   note_missing_block_modes(&pipeline);
   note_idle_graph_options(job->options, &pipeline);
   job->schedule = schedule_build(pipeline.graph, pipeline.fusions);
+  note_experts_gemms(job, &pipeline);
+  note_idle_kept_casts(job->options, job->schedule);
   if (pipeline.graph->remarks)
     schedule_explain(job->schedule);
   job->plan = plan_build(job->schedule, pipeline.reuse_buffers, job->options->instruments);
@@ -148,8 +160,8 @@ static void note_idle_options(const Job *job) {
   if (job->stage <= STAGE_PLAN && !shows_kernels)
     note_idle_option(options, "--profile", "it changes only the generated code");
   if (!(targets_capabilities(&job->targets) & WGMMA)) {
-    note_idle_option(options, "-fgenerate-gemm", "GEMMs are generated only for sm_90 alone");
-    note_idle_option(options, "-ffuse-gemm-consumers", "GEMMs are generated only for sm_90 alone");
+    note_idle_option(options, "-fgenerate-gemm", "that pass needs sm_90 as the only target");
+    note_idle_option(options, "-ffuse-gemm-consumers", "that pass needs sm_90 as the only target");
   }
 }
 

@@ -140,13 +140,26 @@ static void check_rule(Lint lint, const Rule *rule) {
   check_expression(&lint, rule->replacement, KNOWN_NAMES);
 }
 
-// A word that the file compares something with is one of its own.
-static void allow_compared_words(Lint *lint, const Expr *expr) {
+// A route's `name` is a new dimension.
+static void allow_name_of_route(Lint *lint, const Expr *call) {
+  enum { PLACE_OF_NAME = 2 };
+  for (int i = 0; i < call->arguments.count; i++) {
+    const Argument *argument = &call->arguments.items[i];
+    if (argument->label.text ? text_equal(argument->label.text, "name") : i == PLACE_OF_NAME)
+      visit_names(lint, argument->value, allow_everywhere);
+  }
+}
+
+// A word that the file compares something with, or gives to a route, is one of its own.
+static void allow_own_words(Lint *lint, const Expr *expr) {
   for (; expr->arguments.count; expr = expr->arguments.items[0].value) {
     if (expr->kind == EXPR_CALL && text_equal(expr->name.text, "same") && expr->arguments.count == 2)
       visit_names(lint, expr->arguments.items[1].value, allow_everywhere);
+    if (expr->kind == EXPR_CALL &&
+        (text_equal(expr->name.text, "route") || text_equal(expr->name.text, "route_by_ends")))
+      allow_name_of_route(lint, expr);
     for (int i = 1; i < expr->arguments.count; i++)
-      allow_compared_words(lint, expr->arguments.items[i].value);
+      allow_own_words(lint, expr->arguments.items[i].value);
   }
 }
 
@@ -161,9 +174,9 @@ static void find_known_names(Lint *lint, DefineList defines) {
       if (parameter->shape)
         visit_names(lint, parameter->shape, allow_everywhere);
     EACH (statement, (*definition)->statements)
-      allow_compared_words(lint, statement->value);
+      allow_own_words(lint, statement->value);
     EACH (result, (*definition)->results)
-      allow_compared_words(lint, result->value);
+      allow_own_words(lint, result->value);
   }
 }
 

@@ -184,8 +184,9 @@ static bool check_listed(const Sweep *sweep, Names names, const char *flag, bool
     const Port *found = NULL;
     EACH (input, sweep->graph->inputs)
       found = text_equal(input->name, *name) ? input : found;
-    const char *fault = !found                      ? "is not an input"
-                        : !is_differentiable(found) ? "is const, state or FP8, so it has no gradient"
+    const char *fault = !found                            ? "is not an input"
+                        : found->node->dtype == DTYPE_I32 ? "is i32, so it has no gradient"
+                        : !is_differentiable(found)       ? "is const, state or FP8, so it has no gradient"
                         : must_be_active && !sweep->active[found->node->id] ? "is not named in --train"
                                                                             : NULL;
     if (fault)

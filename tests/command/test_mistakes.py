@@ -14,6 +14,10 @@ graph served(x: bf16[M, 32], w: e4m3[16, 32], s: f32[]) {
   y = apply(x, w, s, rowwise)
   return y
 }"""
+EXPERTS = """graph experts(x: bf16[M, 1, 128], ids: i32[M, 2], w: bf16[4, 128, 128], b: bf16[4, 128]) {
+  y = linear(x, w, b, expert = ids)
+  return y
+}"""
 GEMM = "bf16 x bf16 -> bf16, mnk 4 16 32, on cpu"
 
 
@@ -22,6 +26,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "wide.ir").write_text(WIDE)
     (tmp_path / "served.ir").write_text(SERVED)
+    (tmp_path / "experts.ir").write_text(EXPERTS)
     (tmp_path / "choices").write_text(f"fp8c tuning 1\n3 {GEMM}\n")
     tensors.save(tmp_path / "in", random_inputs(WIDE, {"M": 2}))
     tensors.save(tmp_path / "other", {"z": tensors.Tensor.near("f32", [1])})
@@ -37,6 +42,10 @@ def said(words):
     [
         ("wide.ir --emit=ir --recipe=rowwise --recompute=auto", "--recompute has no effect: it needs --train"),
         ("eval wide.ir in -o out --recompute=all", "--recompute has no effect"),
+        ("wide.ir --emit=ir --train --recompute=all", "--recompute has no effect: the graph has no FP8"),
+        ("wide.ir --emit=ir --train --keep-casts=w", "--keep-casts=w has no effect"),
+        ("experts.ir --emit=ir --train --recipe=rowwise --keep-casts=w,b", "--keep-casts=b has no effect"),
+        ("experts.ir --emit=ir --target=sm_90 -fno-generate-gemm", "-fno-generate-gemm does not move experts' GEMMs"),
         ("served.ir --emit=ir --recipe=delayed", "--recipe has no effect"),
         ("wide.ir --emit=plan --name=net", "--name has no effect"),
         ("wide.ir --emit=plan --tuning=choices", "--tuning has no effect: only a library"),
@@ -65,11 +74,32 @@ def test_an_option_that_does_nothing(words, note):
         "wide.ir --emit=plan --recipe=rowwise --train --recompute=all --stats --check-finite --emit=plan",
         "wide.ir --emit=c --name=net --tuning=choices --target=cpu --profile -fgenerate-gemm -DM=4 -DM=4",
         "served.ir --emit=ir",
+        "wide.ir --emit=ir --train --recipe=rowwise --keep-casts=w",
+        "experts.ir --emit=ir --target=sm_90 --train --recipe=blockwise --keep-casts=w",
+        "experts.ir --emit=ir --target=sm_90 --train --recompute=all",
         "eval wide.ir in -o out --prefix=",
     ],
 )
 def test_options_that_work_get_no_note(words):
     assert not said(words)
+
+
+def test_experts_without_tensor_cores_get_one_note():
+    [note] = said("experts.ir --emit=ir --recipe=blockwise --target=sm_89").splitlines()
+    assert "tensor cores only on sm_90" in note
+
+
+def test_indices_have_no_gradient():
+    assert "'ids' is i32" in attempt("experts.ir", "--emit=ir", "--train=ids").stderr
+
+
+@pytest.mark.parametrize("route", ["route(ids, 4, name = mine)", "route_by_ends(ids, 8, mine)"])
+def test_a_routes_name_is_a_dimension(route, folder):
+    (folder / "rows.ir").write_text(
+        f"graph g(x: f32[8, 2], ids: i32[8]) {{\n  order = {route}\n"
+        "  y = scatter_rows(order, reshape(gather_rows(order, x), [mine, 2]))\n  return y\n}"
+    )
+    assert not said("rows.ir --emit=ir")
 
 
 def test_a_misspelt_recipe_is_found_through_a_func(folder):
