@@ -43,6 +43,13 @@ static const char *fold_sink(Emitter *emitter, const Write *write) {
                 address_of(emitter, stored_by(write, BUFFER_VALUE)));
 }
 
+// With no batches there is still a block, for the results that all of them share. It has no results of its own.
+static const char *unless_no_batch(Emitter *emitter, const Write *write) {
+  Dim batches = emitter->spec->body->batches, results = node_elements(write->node);
+  bool may_be_empty = batches.factor && !dim_is_fixed(batches) && !dim_is_fixed(results);
+  return may_be_empty && write_regroups_columns(write) ? FORMAT("if (%s > 0) ", emitter_dim(emitter, batches)) : "";
+}
+
 // Folds and transposes collect the thread's rows, and write once it has seen them all.
 static void emit_collected_write(Emitter *emitter, const Write *write, const char *value) {
   static const char *const collectors[] = {
@@ -63,8 +70,9 @@ static void emit_collected_write(Emitter *emitter, const Write *write, const cha
   bool lasts = write->kind == WRITE_FOLDED && write->access.span == SPAN_SCALAR && emitter->spec->running[node->id];
   const char *name = emitter_define(emitter, lasts ? SPAN_SCALAR : SPAN_COLUMN, node, "", collector);
   text_print(&emitter->loop, "%s.add(row, %s);\n", name, value);
-  text_print(lasts ? emitter_last_section(emitter) : &emitter->after, "%s.finish%s(%s%s);\n", name,
-             among_others ? "_padded" : "", destination, address_offset_argument(emitter, write->access));
+  text_print(lasts ? emitter_last_section(emitter) : &emitter->after, "%s%s.finish%s(%s%s);\n",
+             unless_no_batch(emitter, write), name, among_others ? "_padded" : "", destination,
+             address_offset_argument(emitter, write->access));
 }
 
 void emit_write(Emitter *emitter, const Write *write, const char *value) {
