@@ -12,6 +12,7 @@ from fp8c.keeping import keep_casts
 from fp8c.layer import Layer, compile, load
 from fp8c.readings import Stats, check_finite, stats
 from fp8c.reporting import Report, report
+from fp8c.serving import neighbours  # noqa: F401  (It acts once a module is frozen.)
 from fp8c.serving.freezing import freeze
 from fp8c.serving.pretrained import from_pretrained
 from fp8c.stored_state import load_state_dict, state_dict

@@ -15,11 +15,12 @@ from fp8c.conversion import replacements
 from fp8c.converted import Converted, ConvertedLinear
 from fp8c.experts import ConvertedExperts, converted_class, form_of, stack_names
 from fp8c.recipes import Choices
-from fp8c.serving import neighbours
 from fp8c.serving.product import FLAGS, frozen_linear, frozen_linear_node
 from fp8c.serving.scales import BLOCK, FP8, Quantised, by_row, compacted
 from fp8c.stacks import run_stacks
 from fp8c.weights import is_parallel
+
+BEFORE_FREEZING: list[Callable[[], None]] = []  # Loading and unpickling call these too.
 
 
 def is_in_order(module: nn.Module) -> bool:
@@ -142,14 +143,19 @@ class FrozenExperts(Frozen, ConvertedExperts):
 
 
 @functools.cache
-def _frozen_class(converted: type) -> type[Frozen]:
+def _derived(converted: type) -> type[Frozen]:
     form = FrozenExperts if issubclass(converted, ConvertedExperts) else FrozenLinear
     return type(converted.__name__, (form, converted), {"fp8c_converted": converted, "__module__": __name__})
 
 
+def _frozen_class(converted: type) -> type[Frozen]:
+    for prepare in BEFORE_FREEZING:
+        prepare()
+    return _derived(converted)
+
+
 def new_frozen(kind: Any) -> Frozen:
     """Pickled models name this function."""
-    neighbours.install()
     converted: type = kind if issubclass(kind, Converted) else converted_class(kind)
     return object.__new__(_frozen_class(converted))
 
@@ -185,7 +191,6 @@ def freeze_module(module: nn.Module, weights: Mapping[str, Quantised], granulari
     converted = _converted_class_of(module)
     if not converted or any(scales is None for scales, _ in kept.values()):
         return False
-    neighbours.install()
     change_class(module, _frozen_class(converted))
     assert isinstance(module, Frozen)
     vars(module).pop("fp8c_left", None)

@@ -7,15 +7,12 @@ from typing import Any
 
 from torch import nn
 
+from fp8c.serving.modules import BEFORE_FREEZING, Frozen
 from fp8c.serving.scales import FP8
 
 
-def _is_frozen(module: nn.Module | None) -> bool:
-    return hasattr(module, "fp8c_scales")
-
-
 def _warn_of_other_adapters(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    if name == "base_layer" and _is_frozen(child):
+    if name == "base_layer" and isinstance(child, Frozen):
         package, _, method = type(parent).__module__.rpartition(".")[0].rpartition(".")
         if package == "peft.tuners" and method != "lora":
             warnings.warn(
@@ -37,7 +34,7 @@ def _watch_models(base: Any) -> None:
 
     @functools.wraps(save)
     def save_pretrained(self: Any, *arguments: Any, **options: Any) -> Any:
-        if not getattr(self, "hf_quantizer", None) and any(map(_is_frozen, self.modules())):
+        if not getattr(self, "hf_quantizer", None) and any(isinstance(each, Frozen) for each in self.modules()):
             from fp8c.serving.quantizer import save_in_fp8
 
             save_in_fp8([self])
@@ -47,12 +44,15 @@ def _watch_models(base: Any) -> None:
         """transformers gives that of the first parameter. It casts inputs to it, and saves it in the config."""
         if (found := first_type(self)) != FP8:
             return found
-        return next((module.compute_dtype for module in self.modules() if _is_frozen(module)), found)
+        return next((module.compute_dtype for module in self.modules() if isinstance(module, Frozen)), found)
 
     base.save_pretrained, base.dtype = save_pretrained, property(dtype)
 
 
-def install() -> None:
+def _install() -> None:
     _watch_adapters()
     if modeling := sys.modules.get("transformers.modeling_utils"):
         _watch_models(modeling.PreTrainedModel)
+
+
+BEFORE_FREEZING.append(_install)
