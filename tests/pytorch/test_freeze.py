@@ -2,6 +2,7 @@
 
 import copy
 import io
+import sys
 import warnings
 import weakref
 
@@ -156,7 +157,31 @@ class ThroughAVariable(Borrower):
         return self.called(x) @ torch.cat([each.weight for each in self.inner])
 
 
-@pytest.mark.parametrize("kind", [Borrower, Heir, InAComprehension, InAProperty, ThroughAVariable])
+def project_by(layer, x):
+    return x @ layer.weight.to(x.dtype)
+
+
+@torch.no_grad()
+def project_within(owner, x):
+    return x @ owner.inner.read.weight.to(x.dtype)
+
+
+helpers = sys.modules[__name__]
+
+
+class InAFunction(Borrower):
+    def forward(self, x):
+        return project_by(self.inner.read, self.called(x))
+
+
+class InAnImportedFunction(Borrower):
+    def forward(self, x):
+        return helpers.project_within(self, self.called(x))
+
+
+@pytest.mark.parametrize(
+    "kind", [Borrower, Heir, InAComprehension, InAProperty, ThroughAVariable, InAFunction, InAnImportedFunction]
+)
 def test_a_weight_that_other_code_reads_stays_wide(kind):
     with pytest.warns(UserWarning, match=rf"keeps inner\.read wide: {kind.__name__} reads its weight directly"):
         assert in_fp8(fp8c.freeze(kind())) == ["called.weight"]

@@ -4,14 +4,16 @@ import collections
 import dis
 import functools
 import inspect
-from collections.abc import Iterator
-from types import CodeType
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from torch import nn
 
 UNCALLED = "its weight is read directly, and it is never called"
 _HARMLESS = "device", "shape", "size", "is_cuda", "requires_grad"
+_FOREIGN_PACKAGES = {"torch", "fp8c", *sys.stdlib_module_names}
 
 
 class _Chain(NamedTuple):
@@ -22,7 +24,7 @@ class _Chain(NamedTuple):
     is_called: bool
 
 
-def _definitions(kind: type[nn.Module], name: str) -> Iterator[CodeType]:
+def _definitions(kind: type[nn.Module], name: str) -> Iterator[FunctionType]:
     """Of a method or a property. One that uses super() may lead to the next."""
     for base in kind.__mro__:
         if name in vars(base):
@@ -30,21 +32,37 @@ def _definitions(kind: type[nn.Module], name: str) -> Iterator[CodeType]:
             function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
             if not inspect.isfunction(function):
                 return
-            yield (code := inspect.unwrap(function).__code__)
-            if "super" not in code.co_names:
+            yield (function := inspect.unwrap(function))
+            if "super" not in function.__code__.co_names:
                 return
 
 
-def _code_under_forward(kind: type[nn.Module]) -> set[CodeType]:
-    """Of forward, of the methods that it names, directly or not, and of the functions and comprehensions in those."""
-    found: set[CodeType] = set()
+def _free_functions(names: Sequence[str], scope: Mapping[str, Any]) -> Iterator[FunctionType]:
+    """Those that are named, as `helper` or as `tools.helper`. PyTorch's and Python's take weights, not modules."""
+    scopes = [scope, *(vars(scope[name]) for name in names if inspect.ismodule(scope.get(name)))]
+    for named in (each.get(name) for each in scopes for name in names):
+        function = inspect.unwrap(named) if inspect.isfunction(named) else None
+        if inspect.isfunction(function) and str(function.__module__).partition(".")[0] not in _FOREIGN_PACKAGES:
+            yield function
+
+
+def _code_within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        yield from _code_within(each) if isinstance(each, CodeType) else ()
+
+
+def _code_under_forward(kind: type[nn.Module]) -> list[CodeType]:
+    """Of forward, of the methods and functions that it names, directly or not, and of the comprehensions in those."""
+    found: set[FunctionType] = set()
     pending = list(_definitions(kind, "forward"))
     while pending:
-        if (code := pending.pop()) not in found:
-            found.add(code)
-            pending += [each for each in code.co_consts if isinstance(each, CodeType)]
-            pending += [each for name in code.co_names for each in _definitions(kind, name)]
-    return found
+        if (function := pending.pop()) not in found:
+            found.add(function)
+            names = [name for code in _code_within(function.__code__) for name in code.co_names]
+            pending += [each for name in names for each in _definitions(kind, name)]
+            pending += _free_functions(names, function.__globals__)
+    return [code for function in found for code in _code_within(function.__code__)]
 
 
 def _loads_a_method(load: dis.Instruction) -> bool:
