@@ -2,13 +2,15 @@
 
 usage: expert_ranks.py cpu FOLDER CHECK...
 
-FOLDER has a model for each family. A check is FAMILY-RECIPE-EXCHANGE, or FAMILY-RECIPE-fsdp for a whole model.
+FOLDER has a model for each family. A check is FAMILY-RECIPE-EXCHANGE, or for a whole model FAMILY-RECIPE-fsdp
+or FAMILY-RECIPE-backend.
 """
 
 import functools
 import pathlib
 import sys
 import warnings
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -50,6 +52,8 @@ def as_after_an_all_to_all(experts):
     return run
 
 
+# transformers' sort may reorder an expert's rows, and with them the sums of its weights' gradients.
+@mock.patch.object(torch, "argsort", functools.partial(torch.argsort, stable=True))
 def check_experts(family, recipe, exchange, rank, ranks):
     model = load(family, tp_size=ranks, tp_plan={}, ep_size=ranks, ep_implementation=exchange)
     sharded, alone = (block_of(fp8c.convert(each, recipe)).experts for each in (model, load(family)))
@@ -67,28 +71,43 @@ def check_experts(family, recipe, exchange, rank, ranks):
     assert not count_operators(lambda: step(sharded, sharded, 0, EXPERTS))["fp8c::forward"]
 
 
-def check_model(family, recipe, rank, ranks):
+def trained_close_to_wide(family, rank, ranks, put_in_fp8):
     """Each rank has a batch of its own, and FSDP2 shards what is not an expert."""
     tokens = torch.randint(64, (2, 9), generator=torch.Generator().manual_seed(rank))
     wide, model = (load(family, fsdp_size=ranks, ep_size=ranks) for _ in range(2))
-    fp8c.convert(model, recipe, filter=lambda name, _: name.endswith("experts"))
+    put_in_fp8(model)
     for each in wide, model:
         each(tokens, labels=tokens).loss.backward()
     got, wanted = ([whole(weight.grad) for weight in block_of(each).experts.parameters()] for each in (model, wide))
     assert 15 < least_decibels(got, wanted) < 40
+    return model
+
+
+def check_model(family, recipe, rank, ranks):
+    convert = functools.partial(fp8c.convert, recipe=recipe, filter=lambda name, _: name.endswith("experts"))
+    model = trained_close_to_wide(family, rank, ranks, convert)
     assert all(len(history) == EXPERTS // ranks and history.any() for history in fp8c.state_dict(model).values())
+
+
+def check_back_end(family, recipe, rank, ranks):
+    def compile_block(model):
+        model.model.layers[0].compile(backend="fp8c", options={"recipe": recipe})
+
+    report = fp8c.report(trained_close_to_wide(family, rank, ranks, compile_block))
+    assert sum(region.ops.count("stacked_linear") for region in report.taken) == 2
+    assert (report.untracked_modules, report.wide_modules) == (["model.layers.0.mlp.experts"], ["lm_head"])
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("error", "fp8c")
-    # transformers' sort may reorder an expert's rows, and with them the sums of its weights' gradients.
-    torch.argsort = functools.partial(torch.argsort, stable=True)
     dist.init_process_group("gloo")
     place = dist.get_rank(), dist.get_world_size()
     for check in sys.argv[3:]:
         family, recipe, exchange = check.split("-")
         if exchange == "fsdp":
             check_model(family, recipe, *place)
+        elif exchange == "backend":
+            check_back_end(family, recipe, *place)
         else:
             check_experts(family, recipe, exchange, *place)
         if dist.get_rank() == 0:

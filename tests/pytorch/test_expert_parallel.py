@@ -11,7 +11,12 @@ from transformers.distributed import DistributedConfig
 import fp8c
 
 CHECKS = {
-    2: ["qwen3_moe-delayed-all_to_all", "qwen3_moe-tensorwise-all_reduce", "gpt_oss-rowwise-all_to_all"],
+    2: [
+        "qwen3_moe-delayed-all_to_all",
+        "qwen3_moe-tensorwise-all_reduce",
+        "gpt_oss-rowwise-all_to_all",
+        "qwen3_moe-delayed-backend",
+    ],
     4: ["qwen3_moe-delayed-all_to_all", "qwen3_moe-delayed-fsdp", "mixtral-blockwise-all_to_all"],
 }
 

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import threading
+import warnings
 
 import accelerate
 import pytest
@@ -169,6 +170,25 @@ def test_altered_linears_convert_and_revert(alter, converts_first):
     assert_same(fp8c.revert(layer)(x), wide(x))
     if parametrize.is_parametrized(layer):
         assert type(parametrize.remove_parametrizations(layer, "weight")) is nn.Linear
+
+
+@torch.no_grad()
+def test_the_back_end_does_not_call_an_offloaded_linear_wide():
+    model, x = accelerate.cpu_offload(nn.Sequential(nn.Linear(WIDTH, WIDTH)), "cpu"), batch()
+    wide = model(x)
+    assert fp8c.report(model).wide_modules == ["0"]
+    assert_in_fp8(torch.compile(model, backend="fp8c")(x), wide)
+    report = fp8c.report(model)
+    assert (report.untracked_modules, report.wide_modules, report.share) == (["0"], [], None)
+
+
+def test_a_head_that_is_replaced_after_conversion_is_named():
+    model = fp8c.convert(mixture("qwen3_moe"))
+    with pytest.warns(UserWarning, match=r"ForCausalLM\.lm_head ran in FP8, but the linear that replaces it"):
+        model.resize_token_embeddings(80, mean_resizing=False)
+    with warnings.catch_warnings(action="error"):
+        assert "lm_head" in fp8c.report(fp8c.convert(model)).converted
+        model.lm_head = fp8c.Linear(WIDTH, 80)
 
 
 def test_the_back_end_reports_a_pruned_linear():

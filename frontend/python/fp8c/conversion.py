@@ -13,7 +13,7 @@ from fp8c.experts import are_known_experts, converted_class
 from fp8c.layer import Layer
 from fp8c.recipes import Choices, Filter
 from fp8c.roles import USUALLY_WIDE, checked_roles
-from fp8c.selection import select, warn_of_uncalled_modules, warn_of_what_is_left
+from fp8c.selection import select, warn_of_later_replacements, warn_of_uncalled_modules, warn_of_what_is_left
 from fp8c.state import Stateful
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -88,6 +88,7 @@ def convert(
     settle_fast_paths(model)
     warn_of_uncalled_modules(model, chosen)
     warn_of_what_is_left(model, chosen, roles)
+    warn_of_later_replacements()
     return model
 
 

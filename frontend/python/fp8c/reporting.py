@@ -33,6 +33,7 @@ class Report:
     wide_modules: list[str] = dataclasses.field(default_factory=list)
     converted: dict[str, str] = dataclasses.field(default_factory=dict)  # Each module's recipe.
     share: float | None = None  # Of a token's multiplications by the model's weights, those in FP8.
+    untracked_modules: list[str] = dataclasses.field(default_factory=list)
 
     def __str__(self) -> str:
         equal: dict[str, list[Taken]] = {}
@@ -53,6 +54,7 @@ class Report:
             "linears left wide": [f"{name}: {reason}" for name, reason in self.left_linears.items()],
             "ops left to Inductor": [f"{n} x {op}: {reason}" for (op, reason), n in self.left_ops.most_common()],
             "modules that have not run in FP8": self.wide_modules,
+            "modules that keep no record of having run in FP8": self.untracked_modules,
         }
         for title, entries in sections.items():
             lines += [title, *(f"  {entry}" for entry in entries)] if entries else []
@@ -72,6 +74,11 @@ def _share_of_experts_used(model: nn.Module, module: nn.Module, stack: Tensor) -
     return min(1, next((count for count in counts if isinstance(count, int)), len(stack)) / len(stack))
 
 
+def _is_untracked(module: nn.Module, weight: Tensor) -> bool:
+    """Offloading and transformers' parallelism wrap forward and give it a stand-in, so the back end marks only that."""
+    return "forward" in vars(module) and (weight.is_meta or is_parallel(weight)) and not hasattr(weight, "fp8c_ran")
+
+
 def _survey(whole: Report, model: nn.Module) -> None:
     multiplications: dict[bool, float] = {True: 0, False: 0}  # For one token, by whether they are in FP8.
     for prefix, module in named_modules(model, starts_fsdp=False):
@@ -79,6 +86,9 @@ def _survey(whole: Report, model: nn.Module) -> None:
         has_experts = says_expert(name, type(module).__name__)
         is_foreign = any(is_wrapped(weight) and not is_parallel(weight) for weight in weights.values())
         is_converted = isinstance(module, Converted) and not is_foreign and vars(module).get("fp8c_left") != UNCALLED
+        if whole.taken and not is_converted and any(_is_untracked(module, weight) for weight in weights.values()):
+            whole.untracked_modules.append(name)
+            continue
         in_fp8 = {key: is_converted or hasattr(weight, "fp8c_ran") for key, weight in weights.items()}
         for key, weight in weights.items():
             used = _share_of_experts_used(model, module, weight) if has_experts and weight.dim() == 3 else 1
@@ -91,7 +101,7 @@ def _survey(whole: Report, model: nn.Module) -> None:
             whole.wide_modules.append(name)
         if hasattr(module, "fp8c_left") and name in whole.wide_modules:
             whole.left_linears.setdefault(name, str(module.fp8c_left))
-    if total := sum(multiplications.values()):
+    if (total := sum(multiplications.values())) and not whole.untracked_modules:
         whole.share = multiplications[True] / total
 
 

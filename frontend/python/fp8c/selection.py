@@ -1,5 +1,6 @@
 """Chooses the modules of a model that go into FP8, and warns of what stays wide against the user's wish."""
 
+import functools
 import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from fp8c.borrowing import UNCALLED, uncalled_modules
+from fp8c.converted import Converted
 from fp8c.experts import are_known_experts, stack_names
 from fp8c.recipes import Filter
 from fp8c.roles import FILTERED, KEPT_WIDE, role_of, says_expert
@@ -84,3 +86,17 @@ def warn_of_what_is_left(model: nn.Module, chosen: Mapping[str, nn.Module], keep
             f"fp8c left these weights wide, as it does not know how their modules use them: {', '.join(overlooked)}",
             stacklevel=3,
         )
+
+
+def _warn_of_a_wide_successor(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    if type(child) is nn.Linear and isinstance(parent._modules.get(name), Converted):
+        warnings.warn(
+            f"{type(parent).__name__}.{name} ran in FP8, but the linear that replaces it is wide; "
+            "call fp8c after changing the model, as by resize_token_embeddings",
+            stacklevel=3,
+        )
+
+
+@functools.cache
+def warn_of_later_replacements() -> None:
+    nn.modules.module.register_module_module_registration_hook(_warn_of_a_wide_successor)  # type: ignore[no-untyped-call]

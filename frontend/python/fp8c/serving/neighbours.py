@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from fp8c.selection import warn_of_later_replacements
 from fp8c.serving.modules import BEFORE_FREEZING, Frozen
 from fp8c.serving.scales import FP8
 
@@ -51,6 +52,7 @@ def _watch_models(base: Any) -> None:
 
 def _install() -> None:
     _watch_adapters()
+    warn_of_later_replacements()
     if modeling := sys.modules.get("transformers.modeling_utils"):
         _watch_models(modeling.PreTrainedModel)
 
