@@ -91,6 +91,7 @@ MODELS = {
 # These load in some formats, or in none.
 LIMITED = {
     "nomic_bert": ("MaskedLM", ENCODER),
+    "hrm_text": ("CausalLM", TEXT),
     "dinov2": ("ImageClassification", VISION),
     "ctrl": ("CausalLM", {"vocab_size": 96, "n_embd": 128, "n_layer": 1, "n_head": 2, "dff": 256}),
     "hy_v4": ("CausalLM", ROUTED | LATENT | {"num_hidden_layers": 2}),

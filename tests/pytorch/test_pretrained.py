@@ -295,10 +295,27 @@ def test_a_model_saves_in_fp8_if_only_a_part_was_frozen(part):
 
 
 @pytest.mark.long
-def test_weights_that_are_published_joined_are_saved_beside_their_scales():
-    frozen = fp8c.freeze(architectures.save("nomic_bert"))
+@each_granularity
+@pytest.mark.parametrize("model_type", ["nomic_bert", "hrm_text"])
+def test_weights_that_are_published_joined_are_saved_beside_their_scales(model_type, scales):
+    wide = architectures.save(model_type)
+    frozen = fp8c.freeze(copy.deepcopy(wide), scales)
     frozen.save_pretrained("fp8")
     assert_same(load().state_dict(), frozen.state_dict())
+    assert_loads_close_to(wide)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore:fp8c", "ignore:transformers cannot load")
+@pytest.mark.parametrize("scales", ["tensor", "block"])
+@pytest.mark.parametrize("model_type", [each for each in architectures.MODELS if each != "falcon"])  # It stays wide.
+def test_each_architecture_is_frozen_saved_and_loaded(model_type, scales):
+    wide = architectures.save(model_type)
+    keep_wide = ["routers", "experts"] if model_type == "granitemoe" else ["routers"]  # Its stacks take no scales.
+    frozen = fp8c.freeze(copy.deepcopy(wide), scales, keep_wide=keep_wide)
+    frozen.save_pretrained("fp8")
+    assert fp8c.report(load()).converted.keys() == fp8c.report(frozen).converted.keys()
+    assert_loads_close_to(wide, **architectures.inputs_for(model_type))
 
 
 def test_saving_leaves_a_config_that_a_wide_model_shares():

@@ -60,8 +60,9 @@ class Renaming:
         return {key: result[0] if isinstance(result, list) else result for key, result in results.items()}
 
     def rebuilds(self, name: str) -> bool:
-        """Whether the family publishes this parameter joined to others, or transposed."""
-        return any(name.endswith(target) for each in self._converters for target in each.target_patterns)
+        """Whether the family publishes this parameter joined or transposed. A rule may name only its module."""
+        targets = (target.strip(".") for each in self._converters for target in each.target_patterns)
+        return any(f".{target}." in f".{name}." for target in targets)
 
     def projections(self, module: str, stack: str) -> tuple[str, ...] | None:
         """The names of the linears from which loading makes one expert of this stack, if it does."""

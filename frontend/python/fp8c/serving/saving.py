@@ -30,6 +30,12 @@ def _ends_inside_a_block(weight: Tensor) -> bool:
     return any(size > BLOCK and size % BLOCK for size in weight.shape)
 
 
+def _holds_wide_experts(path: str, module: nn.Module) -> bool:
+    """The fp8 method would replace any module named experts, even DBRX's, whose stacks are in a child."""
+    is_wide = not any(isinstance(each, Frozen) for each in module.modules())
+    return says_expert(path) and (bool(module._parameters) or (path.endswith(".experts") and is_wide))
+
+
 class Checkpoint:
     """Its names are the model's. transformers turns those back into the ones that the family is published with."""
 
@@ -46,7 +52,7 @@ class Checkpoint:
                 self._add_frozen(path, module)
             elif is_in_order(module):
                 self._split_wide(path, module)
-            elif isinstance(module, nn.Linear) or (says_expert(path) and module._parameters):
+            elif isinstance(module, nn.Linear) or _holds_wide_experts(path, module):
                 self._wide.append(path)
         # transformers would join or transpose these codes as it saves them, and leave their scales behind.
         self.keeps_own_names = any(self._renaming.rebuilds(f"{path}.weight") for path in self._linears)
@@ -103,7 +109,8 @@ class Checkpoint:
         uneven = any(_ends_inside_a_block(weight.codes) for weight in self._linears.values())
         has_experts = any(path not in modules for path in self._linears)
         all_blocks = all(scheme.granularity == "block" for scheme in self._schemes.values())
-        if all_blocks and not any(map(is_in_order, modules.values())) and (has_experts or not uneven):
+        suits_fp8 = not uneven and not self.keeps_own_names  # Its loader fails on a family that splits a weight.
+        if all_blocks and not any(map(is_in_order, modules.values())) and (has_experts or suits_fp8):
             if uneven:
                 warnings.warn(
                     "transformers can load this checkpoint only on a GPU: a size ends inside a block", stacklevel=5
