@@ -172,9 +172,9 @@ def test_so_do_the_parts_that_generate_calls_by_themselves(make):
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("way", WAYS)
 def test_pretrained_gpt2(way, recipe):
-    """Jitter of 0.01% in the position embeddings moves torchao's own distance by up to 2.5 dB.
+    """With a scale for each tensor, a few last bits move one batch's distance by over 1 dB, so that takes more batches.
 
-    The first position has outliers whatever the text, so each of eight batches takes its own jitter.
+    The first position has outliers whatever the text, so each batch jitters the position embeddings by 0.01%.
     """
 
     def keep(name, _=None):
@@ -193,7 +193,8 @@ def test_pretrained_gpt2(way, recipe):
         fp8c.convert(model, recipe, filter=keep)
     else:
         model = torch.compile(model, backend="fp8c", options={"recipe": recipe, "filter": keep})
-    assert_as_close_as_torchao(model, wide, ids.split(128, dim=1)[:8], recipe, keep, jitter)
+    batches = ids.split(128, dim=1)[: 8 if recipe.startswith("rowwise") else 32]
+    assert_as_close_as_torchao(model, wide, batches, recipe, keep, jitter)
     assert fp8c.report(model).wide_modules == ["lm_head"]
 
 
