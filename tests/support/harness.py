@@ -54,8 +54,10 @@ def build_fake_gpu(library):
 
 
 def attempt(*words, program=(PLAIN,), env=None, **options):
-    # A sanitizer's report must not look like an ordinary refusal.
-    env = os.environ | {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99"} | (env or {})
+    # A sanitizer's report must not look like an ordinary refusal. GCC's, up to 13, guesses where a loaded library's
+    # thread-local data lies, and the leak check crashes when that guess is wrong.
+    sanitizers = {"ASAN_OPTIONS": "exitcode=99:intercept_tls_get_addr=0", "UBSAN_OPTIONS": "exitcode=99"}
+    env = os.environ | sanitizers | (env or {})
     return subprocess.run([*program, *words], capture_output=True, text=True, errors="replace", env=env, **options)
 
 
