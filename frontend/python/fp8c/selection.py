@@ -99,4 +99,4 @@ def _warn_of_a_wide_successor(parent: nn.Module, name: str, child: nn.Module | N
 
 @functools.cache
 def warn_of_later_replacements() -> None:
-    nn.modules.module.register_module_module_registration_hook(_warn_of_a_wide_successor)  # type: ignore[no-untyped-call]
+    nn.modules.module.register_module_module_registration_hook(_warn_of_a_wide_successor)

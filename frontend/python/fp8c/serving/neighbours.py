@@ -25,7 +25,7 @@ def _warn_of_other_adapters(parent: nn.Module, name: str, child: nn.Module | Non
 
 @functools.cache
 def _watch_adapters() -> None:
-    nn.modules.module.register_module_module_registration_hook(_warn_of_other_adapters)  # type: ignore[no-untyped-call]
+    nn.modules.module.register_module_module_registration_hook(_warn_of_other_adapters)
 
 
 @functools.cache
