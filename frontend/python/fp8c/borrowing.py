@@ -54,15 +54,15 @@ def _code_within(code: CodeType) -> Iterator[CodeType]:
 
 def _code_under_forward(kind: type[nn.Module]) -> list[CodeType]:
     """Of forward, of the methods and functions that it names, directly or not, and of the comprehensions in those."""
-    found: set[FunctionType] = set()
+    found: dict[FunctionType, list[CodeType]] = {}
     pending = list(_definitions(kind, "forward"))
     while pending:
         if (function := pending.pop()) not in found:
-            found.add(function)
-            names = [name for code in _code_within(function.__code__) for name in code.co_names]
+            found[function] = list(_code_within(function.__code__))
+            names = [name for code in found[function] for name in code.co_names]
             pending += [each for name in names for each in _definitions(kind, name)]
             pending += _free_functions(names, function.__globals__)
-    return [code for function in found for code in _code_within(function.__code__)]
+    return [code for codes in found.values() for code in codes]
 
 
 def _loads_a_method(load: dis.Instruction) -> bool:

@@ -32,8 +32,9 @@ def _ends_inside_a_block(weight: Tensor) -> bool:
 
 def _holds_wide_experts(path: str, module: nn.Module) -> bool:
     """The fp8 method would replace any module named experts, even DBRX's, whose stacks are in a child."""
-    is_wide = not any(isinstance(each, Frozen) for each in module.modules())
-    return says_expert(path) and (bool(module._parameters) or (path.endswith(".experts") and is_wide))
+    if module._parameters:
+        return says_expert(path)
+    return path.endswith(".experts") and not any(isinstance(each, Frozen) for each in module.modules())
 
 
 class Checkpoint:
