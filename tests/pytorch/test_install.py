@@ -57,7 +57,8 @@ def test_the_newest_pytorch(tmp_path):
     run(sys.executable, "-m", "venv", "newest", folder=tmp_path)
     python, packages = tmp_path / "newest/bin/python", ["torch", "torchao", "transformers", "accelerate", "pytest"]
     run(python, "-m", "pip", "install", *packages, folder=tmp_path)
-    names = "backend convert debugging distributed functional keeping layer lifecycle mixtures models roles workflows"
+    names = "backend convert debugging distributed functional hub_kernels keeping layer lifecycle mixtures models"
+    names += " roles workflows"
     files = [f"tests/pytorch/test_{name}.py" for name in names.split()]
     run(
         python, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'runs'}", *files, folder=ROOT, CXX=os.environ["TEST_CXX"]

@@ -88,7 +88,8 @@ def test_it_runs_with_options_for_transformers(family, device, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: device == "cuda")
     wide = save(family).to(device)
     mixtures.quantize("channel")
-    model = load(device_map=device, dtype=torch.float16, attn_implementation="eager", use_cache=False)
+    options = {"dtype": torch.float16, "attn_implementation": "eager", "use_cache": False}
+    model = load(device_map=device, use_kernels=False, **options)  # Kernels would need the network.
     assert (model.dtype, model.config._attn_implementation, model.config.use_cache) == (torch.float16, "eager", False)
     assert 18 < decibels(model(IDS.to(device)).logits, wide(IDS.to(device)).logits) < 45
 

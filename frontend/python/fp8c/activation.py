@@ -8,6 +8,7 @@ from torch import Tensor, fx, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from fp8c.axes import example
+from fp8c.hub_kernels import runs_a_hub_kernel
 from fp8c.tables import tables
 from fp8c.translate import translate
 from fp8c.translation import Untranslatable
@@ -27,6 +28,9 @@ class _Root(nn.Module):
 class _Inliner(fx.Tracer):
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return False
+
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return super().call_module(m, type(m).forward.__get__(m) if runs_a_hub_kernel(m) else forward, args, kwargs)
 
 
 class _Examples(fx.Interpreter):

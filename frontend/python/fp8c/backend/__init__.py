@@ -20,6 +20,7 @@ from fp8c.backend.misses import loops_over_experts
 from fp8c.backend.naming import frame_name
 from fp8c.backend.rewrite import GraphRewriter, History, Rewriting
 from fp8c.compiler import build
+from fp8c.hub_kernels import runs_a_hub_kernel
 from fp8c.recipes import Choices
 from fp8c.reporting import GRAPHS
 from fp8c.roles import FILTERED, KEPT_WIDE, NOT_FROZEN, USUALLY_WIDE, checked_roles
@@ -58,6 +59,18 @@ def _guard_on_keeping() -> None:
     if translator := getattr(symbolic_convert.tls, "current_tx", None):
         source = AttrSource(translator.import_source(keeping.__name__), "is_keeping")
         install_guard(source.make_guard(GuardBuilder.CONSTANT_MATCH))
+
+
+def _warn_of_hub_kernels() -> None:
+    """Dynamo holds on to each module that it has traced."""
+    translator = getattr(symbolic_convert.tls, "current_tx", None)
+    traced = translator.output.side_effects.keepalive if translator else ()
+    if names := sorted({type(each).__name__ for each in traced if runs_a_hub_kernel(each)}):
+        warnings.warn(
+            f"fp8c cannot fuse these, as they run kernels from the Hub: {', '.join(names)}; "
+            "load with use_kernels=False, or call model.reset_kernels()",
+            stacklevel=1,
+        )
 
 
 def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,6 +122,7 @@ class Backend:
         with torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
             compiled: Any = compile_fx(module, [*example_inputs, *examples], config_patches=settings)
         GRAPHS.append(rewriting.report)
+        _warn_of_hub_kernels()
         if "experts" not in rewriting.keep_wide and loops_over_experts(module.graph.nodes):
             rewriting.report.left_linears[frame_name().removesuffix(".forward")] = LOOPS
         for name, reason in rewriting.report.left_linears.items():
