@@ -96,27 +96,30 @@ WAYS: dict[str, tuple[str, str, Callable[[Any, str], Generator]]] = {
 }
 
 
-def milliseconds_a_token(generate: Generator) -> list[float]:
-    ids, times = torch.arange(3, 3 + PROMPT, device=DEVICE)[None], []
-    for _ in range(WARM_UPS + ROUNDS):
-        start = time.perf_counter()
-        generate(ids).cpu()
-        times.append((time.perf_counter() - start) * 1e3 / NEW_TOKENS)
-    return times[WARM_UPS:]
+def milliseconds_a_token(generate: Generator) -> float:
+    ids, start = torch.arange(3, 3 + PROMPT, device=DEVICE)[None], time.perf_counter()
+    generate(ids).cpu()
+    return (time.perf_counter() - start) * 1e3 / NEW_TOKENS
+
+
+def take_turns(way: str, names: list[str]) -> dict[str, list[float]]:
+    shape, _, generator_of = WAYS[way]
+    torch.compiler.reset()
+    generators = {name: generator_of(ENTRANTS[name][0](llama(shape)), ENTRANTS[name][1]) for name in names}
+    laps = [{name: milliseconds_a_token(generators[name]) for name in names} for _ in range(WARM_UPS + ROUNDS)]
+    return {name: [lap[name] for lap in laps[WARM_UPS:]] for name in names}
 
 
 def race(way: str, names: list[str]) -> None:
-    shape, title, generator_of = WAYS[way]
+    """Eager entrants wait for the host, whose speed drifts, so they take turns. Compiled ones run one by one."""
+    shape, title, _ = WAYS[way]
     print_heading(f"{shape}, batch 1, {title}", "Entrant", "ms a token", "Spread", f"Over {names[0]}")
+    heats = [[name for name in names if ENTRANTS[name][1] != "fp8c"]] if way == "eager" else [[name] for name in names]
     medians = []
-    for name in names:
-        make, backend = ENTRANTS[name]
-        if way == "eager" and backend == "fp8c":
-            continue
-        torch.compiler.reset()
-        times = milliseconds_a_token(generator_of(make(llama(shape)), backend))
-        medians.append(median := statistics.median(times))
-        print_row(name, f"{median:.2f}", f"{(max(times) - min(times)) / median:.1%}", f"{medians[0] / median:.2f}")
+    for heat in heats:
+        for name, times in take_turns(way, heat).items():
+            medians.append(median := statistics.median(times))
+            print_row(name, f"{median:.2f}", f"{(max(times) - min(times)) / median:.1%}", f"{medians[0] / median:.2f}")
 
 
 def measure_memory() -> None:
@@ -127,7 +130,7 @@ def measure_memory() -> None:
         del model
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        frozen = fp8c.from_pretrained(folder, device_map=DEVICE).get_memory_footprint()
+        frozen = fp8c.from_pretrained(folder, device_map=DEVICE, use_kernels=False).get_memory_footprint()
     peak = torch.cuda.max_memory_allocated() - before
     print_heading("8B, weights in MB", "bf16", "Frozen", "Of bf16", "Peak while loading", "Of frozen")
     print_row(wide / 1e6, frozen / 1e6, f"{frozen / wide:.1%}", peak / 1e6, f"{peak / frozen:.1%}")
